@@ -1,0 +1,6 @@
+# /// script
+# dependencies = ["nox", "noxship @ file:."]
+# ///
+import noxship
+
+noxship.register()

@@ -1,0 +1,1 @@
+"""Locked conda and Python environments, and their audit."""

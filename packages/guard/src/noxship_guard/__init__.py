@@ -1,0 +1,1 @@
+"""Pins that must agree, and checks that got weaker."""

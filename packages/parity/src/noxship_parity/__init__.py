@@ -1,0 +1,1 @@
+"""The same training step under every parallel layout."""

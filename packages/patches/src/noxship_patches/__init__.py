@@ -1,0 +1,1 @@
+"""Upstreams and their patch series."""

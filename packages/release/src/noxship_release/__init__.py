@@ -1,0 +1,1 @@
+"""Versions, the release commit, the tag and the push."""
