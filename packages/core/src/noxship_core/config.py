@@ -1,0 +1,63 @@
+"""Strict reading of TOML tables into typed structs."""
+
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from noxship_core.errors import UserError, suggest
+from noxship_core.files import read_text
+
+T = TypeVar("T")
+
+
+class Table(msgspec.Struct, forbid_unknown_fields=True, rename="kebab"):
+    """Base of every table of the configuration. `__post_init__` may raise ValueError to refuse one."""
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The parsed file. The result is shared between callers: do not change it."""
+    try:
+        return _parse(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(path, f"not valid TOML: {error}", "Mend the syntax.") from None
+
+
+_parse = cache(tomllib.loads)
+
+
+def decode(value: object, kind: type[T], place: str) -> T:
+    """`value` as a `kind`, or an error that names the key at fault below `place`."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        cause, _, path = str(error).partition(" - at `")
+        path = path.partition("$")[2].rstrip("`")
+        if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause):
+            cause, mend = f"unknown key `{unknown[1]}`", suggest(unknown[1], _keys_at(kind, path))
+        elif missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
+            cause, mend = f"the key `{missing[1]}` is missing", "Add it."
+        else:
+            cause = re.sub(r" \| null|\bobject\b", lambda m: "table" if m[0] == "object" else "", cause)
+            cause, mend = cause[:1].lower() + cause[1:], "Correct it; docs/configuration.md lists every key."
+        raise UserError(place + path, cause, mend) from None
+
+
+def _keys_at(kind: type, path: str) -> list[str]:
+    """The keys of the table that `path`, such as `.build[0]`, leads to within `kind`."""
+    from msgspec import inspect
+
+    def fields(info: inspect.Type) -> dict[str, inspect.Type]:
+        if isinstance(info, inspect.StructType):
+            return {field.encode_name: field.type for field in info.fields}
+        inner = [getattr(info, name, None) for name in ("item_type", "value_type", "type")]
+        parts = filter(None, [*inner, *getattr(info, "types", ())])
+        return {key: field for part in parts for key, field in fields(part).items()}
+
+    keys = fields(inspect.type_info(kind))
+    for key in re.findall(r"\.([\w-]+)", path):
+        keys = fields(keys[key])
+    return list(keys)

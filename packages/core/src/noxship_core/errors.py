@@ -1,0 +1,37 @@
+"""The one exception a user can mend. Any other is a bug in noxship."""
+
+import errno
+import re
+
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_URL_TOKENS = re.compile(r"(?i)(/t/(?=[\w-]{20})|[?&][\w-]*(?:token|key|secret|signature|password)=)[^/&\s]+")
+
+
+class UserError(Exception):
+    """Where something is wrong, why, and how to mend it. `detail` is quoted output."""
+
+    def __init__(self, place: object, cause: str, mend: str, detail: str = "") -> None:
+        self.place, self.cause, self.mend, self.detail = map(redact, (str(place), cause, mend, detail))
+        super().__init__("\n".join(filter(None, [f"{self.place}: {self.cause}", self.detail, self.mend])))
+
+    @classmethod
+    def of(cls, error: "UserError | OSError") -> "UserError":
+        """A full disk or a forbidden folder is the user's to mend as well."""
+        if isinstance(error, UserError):
+            return error
+        mend = "Free some space." if error.errno == errno.ENOSPC else "Check the path and its permissions."
+        return cls(error.filename or "this machine", error.strerror or str(error), mend)
+
+
+def redact(text: str) -> str:
+    """Hide the passwords and tokens in any URL in `text`."""
+    return _URL_TOKENS.sub(r"\1***", _URL_CREDENTIALS.sub("***", text))
+
+
+def suggest(word: str, choices: "list[str] | tuple[str, ...]") -> str:
+    """The mend for a name that is not among `choices`."""
+    from difflib import get_close_matches
+
+    if nearest := get_close_matches(word, choices, n=1):
+        return f"Did you mean `{nearest[0]}`?"
+    return f"Choose from: {', '.join(sorted(choices))}." if choices else "None is configured."

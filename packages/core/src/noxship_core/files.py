@@ -1,0 +1,72 @@
+"""Reading, writing, hashing and locking files."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from noxship_core.errors import UserError
+
+
+def read_text(path: Path) -> str:
+    """A user's text file, with no BOM and with `\\n` line ends, however it was saved."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(path, f"byte {error.start} is not UTF-8", "Save the file as UTF-8.") from None
+    except OSError as error:
+        raise UserError(path, f"cannot be read: {error.strerror}", "Check the path.") from None
+
+
+def write_atomic(path: Path, content: str | bytes) -> None:
+    """Replace the file whole or not at all, keeping its mode. Hard links to the old one are untouched."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        if path.exists():
+            partial.chmod(path.stat().st_mode)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def digest(value: object) -> str:
+    """A short hash of bytes, or of anything that JSON can hold."""
+    data = value if isinstance(value, bytes) else msgspec.json.encode(value, order="sorted")
+    return hashlib.sha256(data).hexdigest()[:24]
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def cache_folder() -> Path:
+    """Where upstream objects and built wheels are kept, for every checkout on this machine."""
+    if chosen := os.environ.get("NOXSHIP_CACHE"):
+        return Path(chosen).absolute()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("noxship")
+
+
+@contextmanager
+def locked(path: Path, on_wait: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """Hold `path` against other processes and threads. `on_wait` is told of a wait, and may raise."""
+    from filelock import FileLock, Timeout
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        on_wait()
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,39 @@
+"""Findings, and the waivers that excuse them."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from noxship_core.config import Table
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    """One thing that is wrong."""
+
+    id: str
+    """Made from content, never from line numbers, so that a waiver survives unrelated edits."""
+    place: str
+    """`path` or `path:line` from the project's root where there is one, else a name."""
+    message: str
+    mend: str
+    detail: str = ""
+    """Preformatted lines: a diff, a table, the end of a log."""
+    waivable: bool = True
+    warning: bool = False
+    """Shown, but no reason to fail."""
+
+
+class Waiver(Table):
+    """One entry of `[[tool.noxship.waive]]`."""
+
+    finding: str
+    reason: str
+
+    def __post_init__(self) -> None:
+        if not self.reason.strip():
+            raise ValueError("a waiver needs a reason")
+
+
+def blocking(findings: Iterable[Finding], waivers: Mapping[str, str]) -> list[Finding]:
+    """The findings that fail a step."""
+    return [f for f in findings if not f.warning and not (f.waivable and f.id in waivers)]

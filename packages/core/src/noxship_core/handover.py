@@ -1,0 +1,45 @@
+"""The outputs that pass from one step package to another, inside receipts."""
+
+import os
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from noxship_core.processes import inherited
+
+
+class Upstream(Struct, frozen=True, kw_only=True):
+    """What the step `patches-NAME` hands on: a wheel, or a tree to export and build."""
+
+    name: str
+    origin: str
+    """The pinned commit, or the release and its wheel's hash."""
+    tree: str
+    """The id of the patched tree, in `git_dir`."""
+    git_dir: str
+    root: str = ""
+    """The folder in the tree that holds the Python project."""
+    wheel: str | None = None
+    """The patched wheel, for an upstream from an index."""
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    """What the step `env-NAME` hands on. When any of it changes, the steps that ran in it run again."""
+
+    name: str
+    python: str
+    interpreter: str
+    """Tells interpreters apart: implementation, version and platform, and a stand-in's packages."""
+    path: tuple[str, ...] = ()
+    """Folders that go in front of PATH."""
+    variables: dict[str, str] = {}
+    cuda: str | None = None
+    """The declared CUDA version."""
+    stand_in: bool = False
+    """Whether an existing interpreter took the place of the locked conda layer."""
+
+    def environ(self, extra: Mapping[str, str] | None = None) -> dict[str, str]:
+        """All the variables for a process in this environment."""
+        outer = {k: v for k, v in inherited().items() if k not in ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV")}
+        path = os.pathsep.join([*self.path, outer.get("PATH", os.defpath)])
+        return {**outer, **self.variables, "PATH": path, **(extra or {})}

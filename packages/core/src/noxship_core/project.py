@@ -1,0 +1,111 @@
+"""A checkout, with its configuration and its workspace."""
+
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from noxship_core import workspace
+from noxship_core.config import decode, read_toml
+from noxship_core.errors import UserError
+from noxship_core.findings import Waiver
+from noxship_core.git import Git
+from noxship_core.versions import FreezeConfig, VersionConfig
+from noxship_core.workspace import Member, setting
+
+T = TypeVar("T")
+
+
+class Project:
+    """Reads each thing once: make a new one to see the changes on disk."""
+
+    def __init__(self, root: Path, prefix: str = "") -> None:
+        self.root = root.resolve()
+        self.prefix = prefix
+        self.git = Git(self.root)
+        path = self.root / "pyproject.toml"
+        self.pyproject = read_toml(path) if path.is_file() else {}
+        if not isinstance(config := setting(self.pyproject, "tool.noxship"), dict):
+            raise UserError(path, "has no [tool.noxship] table", "Add an empty one, or run `noxship init`.")
+        self.config: dict[str, Any] = config
+        self.locks = self.root / "locks"
+
+    @cached_property
+    def state(self) -> Path:
+        """Receipts, environments, logs and reports. It hides itself from git."""
+        folder = self.root / ".nox" / "noxship"
+        if not (folder / ".gitignore").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+        return folder
+
+    def log_file(self, name: str) -> Path:
+        return self.state / "logs" / f"{name}.log"
+
+    def command(self, session: str, *arguments: str) -> str:
+        """What a user types to run a session."""
+        from shlex import join
+
+        program = os.environ.get("NOXSHIP_COMMAND", "nox")
+        return join([program, "-s", self.prefix + session, *(["--", *arguments] if arguments else [])])
+
+    @staticmethod
+    def place(key: str) -> str:
+        """Where a key of the configuration, such as `env.cuda`, is to be found."""
+        return f"pyproject.toml: tool.noxship.{key}"
+
+    def table(self, key: str, kind: type[T]) -> T:
+        """`[tool.noxship.KEY]`, which may be left out."""
+        return decode(self.config.get(key, {}), kind, self.place(key))
+
+    def tables(self, key: str, kind: type[T]) -> dict[str, T]:
+        """Every `[tool.noxship.KEY.NAME]`, by name."""
+        tables = self.table(key, dict[str, Any])
+        for name in tables:
+            # Names become sessions, files and folders.
+            if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII):
+                raise UserError(
+                    self.place(key), f"`{name}` is not a name", "Use letters, digits, `.`, `_` and `-`."
+                )
+        return {name: decode(table, kind, self.place(f"{key}.{name}")) for name, table in tables.items()}
+
+    def array(self, key: str, kind: type[T]) -> list[T]:
+        """Every `[[tool.noxship.KEY]]`."""
+        entries = decode(self.config.get(key, []), list[Any], self.place(key))
+        return [decode(entry, kind, self.place(f"{key}[{index}]")) for index, entry in enumerate(entries)]
+
+    def inside(self, path: str, key: str) -> str:
+        """A configured path or glob in its plain form. It may not leave the checkout."""
+        plain = os.path.normpath(path)
+        if Path(plain).is_absolute() or plain.split("/")[0] == "..":
+            raise UserError(self.place(key), f"`{path}` is outside the project", "Give a path from its root.")
+        return plain
+
+    @cached_property
+    def members(self) -> dict[str, Member]:
+        return workspace.discover(self.root, self.pyproject)
+
+    @cached_property
+    def waivers(self) -> dict[str, str]:
+        """Reasons, by the id of the finding."""
+        return {waiver.finding: waiver.reason for waiver in self.array("waive", Waiver)}
+
+    @cached_property
+    def version(self) -> VersionConfig:
+        return self.table("version", VersionConfig)
+
+    @cached_property
+    def freeze(self) -> FreezeConfig | None:
+        return self.table("freeze", FreezeConfig) if "freeze" in self.config else None
+
+    @cached_property
+    def version_files(self) -> list[str]:
+        """The files that hold the repository's version, beside the members' pyproject.toml."""
+        files = [self.inside(path, "version.files") for path in self.version.files]
+        for member in self.members.values():
+            if path := setting(member.pyproject, "tool.hatch.version.path"):
+                files.append(member.file(path))
+            elif "project" not in member.pyproject and (self.root / member.file("setup.py")).is_file():
+                files.append(member.file("setup.py"))
+        return list(dict.fromkeys(files))

@@ -1,0 +1,83 @@
+"""What a finished step leaves behind, and the folder that holds it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from noxship_core.files import write_atomic
+from noxship_core.findings import Finding
+from noxship_core.project import Project
+
+FORMAT = 1
+
+
+class Result(Struct, frozen=True):
+    """What an action returns. The step passes unless one of the findings blocks it."""
+
+    summary: str
+    """One short line for the table and the tag, such as `31 layouts on cpu (gloo)`."""
+    findings: list[Finding] = []
+    outputs: Any = None
+    """Anything that JSON can hold, for the steps that need this one."""
+    files: list[str] = []
+    """Absolute paths that must still exist for the result to be reused."""
+    counts: dict[str, int] = {}
+    evidence: dict[str, str] = {}
+    """Facts for the tag, beyond the summary: a commit, a patched tree, a device."""
+    report: str | None = None
+    """The absolute path of a page worth opening."""
+
+
+class Receipt(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    step: str
+    device: str = ""
+    tree: dict[str, str]
+    """Hashes of the inputs that are the same on every machine, by name. The gate reads only these."""
+    machine: dict[str, str]
+    """Hashes of what else must be unchanged for the result to be reused here."""
+    result: Result
+    seconds: float
+
+    def as_stored(self) -> "Receipt":
+        """As a later run would read it, with the outputs as plain JSON values."""
+        return msgspec.json.decode(msgspec.json.encode(self), type=Receipt)
+
+
+class Receipts:
+    """One file a step and device, none of which names the checkout's path: copying merges two folders."""
+
+    def __init__(self, project: Project) -> None:
+        self.folder = project.state / "receipts"
+        self._root = msgspec.json.encode(f"{project.root}{os.sep}")[1:-1]
+
+    def read(self, key: str) -> Receipt | None:
+        """The receipt, or None if it is missing, damaged or of another format."""
+        try:
+            text = self._path(key).read_bytes().replace(b"{checkout}/", self._root)
+            receipt = msgspec.json.decode(text, type=Receipt)
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        return receipt if receipt.format == FORMAT else None
+
+    def write(self, key: str, receipt: Receipt, files: dict[str, str]) -> None:
+        """Keep the receipt, and beside it the hashes of its input files, which only explain staleness."""
+        write_atomic(self._path(key, ".inputs"), os.fsencode("\0".join(map("\0".join, files.items()))))
+        text = msgspec.json.format(msgspec.json.encode(receipt))
+        write_atomic(self._path(key), text.replace(self._root, b"{checkout}/") + b"\n")
+
+    def files(self, key: str) -> dict[str, str] | None:
+        try:
+            fields = os.fsdecode(self._path(key, ".inputs").read_bytes()).split("\0")
+        except OSError:
+            return None
+        return dict(zip(fields[::2], fields[1::2], strict=False))
+
+    def remove(self, key: str) -> None:
+        self._path(key).unlink(missing_ok=True)
+
+    def _path(self, key: str, suffix: str = ".json") -> Path:
+        return self.folder / f"{key}{suffix}"

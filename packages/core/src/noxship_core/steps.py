@@ -1,0 +1,74 @@
+"""A step is frozen data and an action. `Run` is all that the action is given."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from noxship_core.handover import Environment, Upstream
+from noxship_core.processes import Log
+from noxship_core.project import Project
+from noxship_core.receipts import Receipt, Result
+
+
+class Run(Struct, frozen=True):
+    project: Project
+    folder: Path
+    """This step's own folder, kept from run to run."""
+    log: Log
+    needs: Mapping[str, Receipt] = {}
+    arguments: tuple[str, ...] = ()
+    """What narrows this run, such as `-k name`. A narrowed run leaves no receipt."""
+    rerun: bool = False
+    """Whether the user asked for the work to be done again, so that no partial result may be reused."""
+    fingerprint: str = ""
+    """One hash of every input, for a step that keeps partial results."""
+
+    def environment(self, name: str) -> Environment:
+        return msgspec.convert(self.needs[f"env-{name}"].result.outputs, Environment)
+
+    def upstream(self, name: str) -> Upstream:
+        return msgspec.convert(self.needs[f"patches-{name}"].result.outputs, Upstream)
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    name: str
+    """`KIND` or `KIND-NAME`. The session `KIND` runs every step of its kind."""
+    description: str
+    action: Callable[[Run], Result]
+    """May raise UserError, which fails the step as a finding that cannot be waived."""
+    needs: tuple[str, ...] = ()
+
+    # The tree part of the fingerprint. The needs' own and noxship's source are added to it.
+    inputs: tuple[str, ...] = ()
+    """Files, folders and globs from the project's root. Files that git ignores are not seen."""
+    without: tuple[str, ...] = ()
+    """What to leave out of `inputs`."""
+    settings: object = None
+    """The step's parsed configuration."""
+    facts: Callable[[], Mapping[str, object]] = dict
+    """Whatever else is the same in every clone, by name: `{"last tag": "v1.2"}`."""
+
+    # The machine part. The needs' outputs are added to it.
+    machine: Callable[[], Mapping[str, object]] = dict
+
+    release: bool = True
+    """Whether a release demands this step, or accepts this device's receipt for it."""
+    device: str = ""
+    """Steps may share a name if they differ in this. The first that can run here does."""
+    obstacle: Callable[[], str | None] = lambda: None
+    """Why this machine cannot run the step, if it cannot."""
+    alone: bool = False
+    """Whether it takes the whole machine, so that no other step runs beside it."""
+    touches_inputs: bool = False
+    """Whether it may write its inputs back unchanged, as formatters do."""
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition("-")[0]
+
+    @property
+    def key(self) -> str:
+        """Names its receipt, its log and its folder."""
+        return f"{self.name}@{self.device}" if self.device else self.name

@@ -1,0 +1,56 @@
+"""Files as a fingerprint sees them: without the repository's own version, so that a bump reruns nothing."""
+
+import re
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from noxship_core.config import read_toml
+from noxship_core.project import Project
+from noxship_core.workspace import package_name
+
+_ASSIGNED_VERSION = re.compile(rb"""(?i)(\b_*version_*(?:: *\w+)?\s*=\s*["']?)v?\d[\w.+!-]*""")
+_BARE_VERSION = re.compile(rb"(?:\xef\xbb\xbf)?\s*v?\d[\w.+!-]*\s*")
+_LOCKED_MEMBER = re.compile(rb'(?m)^version = "[^"]*"\n(?=source = \{ (?:editable|virtual) = )')
+
+
+def readers(project: Project) -> dict[str, Callable[[Path], object]]:
+    """For each file that a bump rewrites, the function that reads what a bump leaves alone."""
+    pyprojects = {"pyproject.toml", *(member.file("pyproject.toml") for member in project.members.values())}
+    return {
+        **dict.fromkeys(project.version_files, version_file),
+        **dict.fromkeys(pyprojects, partial(pyproject, siblings=project.members)),
+        "uv.lock": uv_lock,
+    }
+
+
+def version_file(path: Path) -> bytes:
+    content = _content(path)
+    return b"" if _BARE_VERSION.fullmatch(content) else _ASSIGNED_VERSION.sub(rb"\1", content, count=1)
+
+
+def uv_lock(path: Path) -> bytes:
+    return _LOCKED_MEMBER.sub(b"", _content(path))
+
+
+def pyproject(path: Path, siblings: Collection[str]) -> dict[str, Any]:
+    """The document less `[tool.noxship]` as well: each step answers for its own table."""
+
+    def unpinned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: unpinned(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [unpinned(item) for item in value]
+        if isinstance(value, str) and package_name(value) in siblings:
+            return re.sub(r"^([^;<>=!~]*)[<>=!~][^;]*", r"\1", value)
+        return value
+
+    document: dict[str, Any] = unpinned(read_toml(path))
+    document.get("project", {}).pop("version", None)
+    document.get("tool", {}).pop("noxship", None)
+    return document
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes().replace(b"\r\n", b"\n")

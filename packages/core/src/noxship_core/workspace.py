@@ -1,0 +1,105 @@
+"""The members of a uv workspace, and which of them need which."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from noxship_core.config import read_toml
+from noxship_core.errors import UserError
+from noxship_core.files import read_text
+
+
+class Member(Struct, frozen=True):
+    name: str
+    """Normalised, as an index would."""
+    path: str
+    """From the project's root, which is `.`."""
+    pyproject: dict[str, Any]
+    """Empty for a package that has only setup.py."""
+
+    def file(self, name: str) -> str:
+        """The path, from the project's root, of one of this member's files."""
+        return name if self.path == "." else f"{self.path}/{name}"
+
+    def requirements(self) -> Iterator[str]:
+        """Every requirement that it declares: dependencies, extras and groups."""
+        project = self.pyproject.get("project", {})
+        for group in (
+            project.get("dependencies", []),
+            *project.get("optional-dependencies", {}).values(),
+            *self.pyproject.get("dependency-groups", {}).values(),
+            setting(self.pyproject, "tool.uv.dev-dependencies") or [],
+        ):
+            yield from (entry for entry in group if isinstance(entry, str))
+
+
+def setting(document: Mapping[str, Any], dotted: str) -> Any:
+    """The value at a path such as `tool.uv.package`, or None."""
+    value: Any = document
+    for key in dotted.split("."):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
+
+
+def package_name(requirement: str) -> str:
+    """The normalised name that a requirement starts with."""
+    name = re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0]
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def discover(root: Path, pyproject: dict[str, Any]) -> dict[str, Member]:
+    """The root, if it is a package, and the workspace's members, by name."""
+    members: dict[str, Member] = {}
+    if name := setting(pyproject, "project.name") or _legacy_name(root):
+        members[package_name(name)] = Member(package_name(name), ".", pyproject)
+    included, excluded = (_folders(root, pyproject, key) for key in ("members", "exclude"))
+    for folder in sorted(included - excluded - {root}):
+        if not (folder / "pyproject.toml").is_file():
+            continue
+        document, path = read_toml(folder / "pyproject.toml"), folder.relative_to(root).as_posix()
+        name = package_name(str(setting(document, "project.name") or ""))
+        if not name or name in members:
+            cause = f"`{name}` is also the name of {members[name].path}" if name else "has no project.name"
+            raise UserError(f"{path}/pyproject.toml", cause, "Give each member a name of its own.")
+        members[name] = Member(name, path, document)
+    return members
+
+
+def dependency_graph(members: Mapping[str, Member]) -> dict[str, set[str]]:
+    """For each member, the siblings that it declares."""
+    return {
+        name: set(map(package_name, m.requirements())) & members.keys() - {name}
+        for name, m in members.items()
+    }
+
+
+def reachable(graph: Mapping[str, Iterable[str]], start: Iterable[str]) -> set[str]:
+    """`start` and everything that it leads to. Cycles are fine."""
+    seen, waiting = set(), list(start)
+    while waiting:
+        if (name := waiting.pop()) not in seen:
+            seen.add(name)
+            waiting += graph[name]
+    return seen
+
+
+def _folders(root: Path, pyproject: dict[str, Any], key: str) -> set[Path]:
+    patterns = setting(pyproject, f"tool.uv.workspace.{key}") or []
+    return {path for pattern in patterns if Path(pattern).parts for path in root.glob(pattern)}
+
+
+def _legacy_name(root: Path) -> str | None:
+    """The name in setup.py or setup.cfg, which is read and never run."""
+    files = [path for name in ("setup.py", "setup.cfg") if (path := root / name).is_file()]
+    for path in files:
+        pattern = (
+            r"""(?s)\bsetup\(.*?\bname\s*=\s*["']([\w.-]+)["']"""
+            if path.suffix == ".py"
+            else r"(?m)^name *= *(\S+)"
+        )
+        if match := re.search(pattern, read_text(path)):
+            return match[1]
+    return "root" if (root / "setup.py").is_file() else None
