@@ -1,0 +1,47 @@
+"""A noxfile's own sessions as steps of the release."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from noxship_core import Finding, Result, Run, Step
+
+
+class SessionStep(Struct, frozen=True):
+    """Makes a release demand a pass of the nox session `name`, by way of the step `session-NAME`."""
+
+    name: str
+    inputs: Sequence[str] = (".",)
+    """The files, folders and globs that it reads. It runs again when they or noxfile.py change."""
+    env: str | None = None
+    """The noxship environment that it borrows, if any. It runs again when that changes."""
+
+    def step(self) -> Step:
+        inputs = [self.inputs] if isinstance(self.inputs, str) else self.inputs
+        return Step(
+            name=f"session-{self.name}",
+            description=f"Run the session {self.name} as a step of the release",
+            action=self._run,
+            needs=(f"env-{self.env}",) if self.env else (),
+            inputs=("noxfile.py", *(path.removeprefix("./").rstrip("/") or "." for path in inputs)),
+        )
+
+    def _run(self, run: Run) -> Result:
+        # nox exits 0 for a session that skipped itself. Its report tells the difference.
+        report = run.folder / "report.json"
+        report.unlink(missing_ok=True)
+        nox = [sys.executable, "-m", "nox", "--script-mode=none", f"--report={report}"]
+        run.log.run([*nox, "-s", self.name], cwd=run.project.root)
+        results = (
+            [s["result"] for s in json.loads(report.read_bytes())["sessions"]] if report.exists() else []
+        )
+        if set(results) == {"success"}:
+            return Result(f"nox -s {self.name}")
+        how = "was skipped" if set(results) - {"success"} == {"skipped"} else "failed"
+        mend = f"Make `nox -s {self.name}` pass."
+        finding = Finding(
+            f"session:{self.name}", "noxfile.py", f"{self.name} {how}", mend, run.log.tail(), False
+        )
+        return Result(f"nox -s {self.name} {how}", [finding])
