@@ -1,0 +1,24 @@
+"""`[tool.noxship.test.NAME]`"""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from noxship_core.config import Table
+
+
+class SuiteConfig(Table):
+    paths: tuple[str, ...] = ()
+    """Files, folders and globs. A suite named after a member defaults to that member's tests."""
+    env: str = "default"
+    markers: str | None = None
+    arguments: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    reads_variables: tuple[str, ...] = ()
+    """Inherited variables that the tests depend on. Another value runs them again."""
+    inputs: tuple[str, ...] | None = None
+    """What the tests read beyond their members. Tests outside any member default to everything."""
+    isolate: bool = False
+    """One process a file."""
+    timeout: Annotated[float, Meta(gt=0)] = 1800
+    release: bool = True

@@ -1,0 +1,171 @@
+"""Runs one suite, and holds it to what pytest's own report says."""
+
+import os
+import shutil
+import time
+from collections import Counter
+from fnmatch import fnmatch
+from pathlib import PurePosixPath
+
+from noxship_core import Finding, Result, Run
+from noxship_core.pytests import Case, Report, run_pytest
+from noxship_core.snapshot import Snapshot, glob_regex
+from noxship_testing.imports import undeclared_imports
+from noxship_testing.suites import Suite, within
+
+MOST_FAILURES = 10
+"""More than these are left to the log."""
+
+
+def run_suite(suite: Suite, run: Run) -> Result:
+    snapshot = Snapshot(run.project)
+    targets, findings = _targets(suite, run, snapshot)
+    options = list(run.arguments)
+    if chosen := [word for word in options if _is_test_path(run, word)]:
+        targets, options = _narrowed(suite, targets, chosen), [word for word in options if word not in chosen]
+    if not targets:
+        return Result("nothing selected", findings)
+
+    groups = [[file] for file in _test_files(suite, targets, snapshot)] if suite.config.isolate else [targets]
+    cases, broken = _run_groups(suite, run, groups, options)
+    findings += broken + _failures(suite, run, cases)
+    if not run.arguments:
+        findings += [] if findings else _silences(suite, run, targets, cases)
+        findings += undeclared_imports(run.project, snapshot, suite.owners)
+
+    counts = Counter[str](case.outcome for case in cases)
+    outcomes = ("passed", "failed", "error", "skipped")
+    summary = ", ".join(f"{counts[outcome]} {outcome}" for outcome in outcomes if counts[outcome])
+    return Result(summary or "no test ran", findings, counts=dict(counts))
+
+
+def _targets(suite: Suite, run: Run, snapshot: Snapshot) -> tuple[list[str], list[Finding]]:
+    """The suite's paths with globs expanded, and a finding for each that names nothing."""
+    targets, findings = [], []
+    for path in suite.paths:
+        if set(path) & set("*?"):
+            matches = (p.relative_to(run.project.root).as_posix() for p in run.project.root.glob(path))
+            found = sorted(match for match in matches if snapshot.files(match))
+        else:
+            found = [path] * (run.project.root / path).exists()
+        targets += found
+        if not found:
+            place, mend = run.project.place(f"test.{suite.name}.paths"), "Correct the path."
+            findings.append(
+                Finding(f"no-path:{suite.name}:{path}", place, f"`{path}` names nothing", mend, "", False)
+            )
+    return targets, findings
+
+
+def _is_test_path(run: Run, word: str) -> bool:
+    """`packages/a/tests` and `test_a.py::test_b` are; the `core` of `-k core` is not."""
+    path = word.partition("::")[0]
+    after_option = run.arguments[max(0, run.arguments.index(word) - 1)]
+    takes_value = after_option in ("-k", "-m", "-p", "-o", "-c", "--ignore", "--deselect", "--cov")
+    return not word.startswith("-") and not takes_value and os.path.exists(run.project.root / path)  # noqa: PTH110
+
+
+def _narrowed(suite: Suite, targets: list[str], chosen: list[str]) -> list[str]:
+    """The part of what the user named that belongs to this suite."""
+    narrowed = []
+    for word in map(os.path.normpath, chosen):
+        path = word.partition("::")[0]
+        if any(within(path, target) for target in targets):
+            narrowed += [] if _ignored(suite, path) else [word]
+        else:
+            narrowed += [target for target in targets if within(target, path)]
+    return narrowed
+
+
+def _ignored(suite: Suite, path: str) -> bool:
+    return any(glob_regex(pattern).fullmatch(path) for pattern in suite.ignored)
+
+
+def _test_files(suite: Suite, targets: list[str], snapshot: Snapshot) -> list[str]:
+    files = []
+    for target in targets:
+        if target.endswith(".py") or "::" in target:
+            files.append(target)
+            continue
+        found = (path for path in snapshot.files(target) if not _ignored(suite, path))
+        files += [
+            f for f in found if any(fnmatch(PurePosixPath(f).name, p) for p in ("test_*.py", "*_test.py"))
+        ]
+    return files
+
+
+def _run_groups(
+    suite: Suite, run: Run, groups: list[list[str]], options: list[str]
+) -> tuple[list[Case], list[Finding]]:
+    """One pytest for each group of paths, all within the suite's time limit."""
+    config, root = suite.config, run.project.root
+    reports = run.project.state / "reports" / f"test-{suite.name}"
+    shutil.rmtree(reports, ignore_errors=True)
+    ignores = [f"--ignore-glob={path}" if "*" in path else f"--ignore={path}" for path in suite.ignored]
+    options = [*ignores, *(["-m", config.markers] if config.markers else []), *config.arguments, *options]
+    variables = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "", **config.variables}
+    deadline = time.monotonic() + config.timeout
+
+    cases, findings = [], []
+    for number, group in enumerate(groups, 1):
+        if config.isolate:
+            run.log.progress(f"{group[0]} ({number} of {len(groups)})")
+        report = run_pytest(
+            run.environment(config.env),
+            [*options, *(f"./{path}" if path.startswith("-") else path for path in group)],
+            root=root,
+            junit=reports / (f"junit-{number}.xml" if config.isolate else "junit.xml"),
+            log=run.log,
+            variables=variables,
+            timeout=max(0, deadline - time.monotonic()),
+        )
+        cases += report.cases
+        findings += _breakdown(suite, run, group[0], report)
+        if report.status is None:
+            break
+    return cases, findings
+
+
+def _breakdown(suite: Suite, run: Run, place: str, report: Report) -> list[Finding]:
+    """A finding if pytest ended badly and its report blames no test."""
+    if report.status is None:
+        message = f"the suite ran past its {suite.config.timeout:g} s"
+        mend = f"Mend the test that hangs, or raise `timeout` in [tool.noxship.test.{suite.name}]."
+    elif report.status in (0, 5) or any(case.outcome in ("failed", "error") for case in report.cases):
+        return []
+    else:
+        message, mend = f"pytest ended with status {report.status}", "Mend what it reports."
+    return [Finding(f"pytest:{suite.name}:{place}", place, message, mend, run.log.tail(), waivable=False)]
+
+
+def _failures(suite: Suite, run: Run, cases: list[Case]) -> list[Finding]:
+    failed = [case for case in cases if case.outcome in ("failed", "error")]
+    return [
+        Finding(
+            f"failed:{case.id}",
+            f"{case.file}:{case.line}",
+            f"{case.name} failed" if case.name else "cannot be collected",
+            f"Mend it, and check with `{run.project.command(f'test-{suite.name}', case.id)}`.",
+            "\n".join(case.detail.splitlines()[-15:]),
+            waivable=False,
+        )
+        for case in failed[:MOST_FAILURES]
+    ]
+
+
+def _silences(suite: Suite, run: Run, targets: list[str], cases: list[Case]) -> list[Finding]:
+    """pytest exits 0 when it skips every test, and when one file of several has none."""
+    tested = {case.file for case in cases if case.outcome == "passed"}
+    if not tested:
+        message = "every test was skipped" if cases else "no test ran"
+        mend = "Make its tests run here, or take the suite out of the release with `release = false`."
+        reasons = "\n".join(dict.fromkeys(case.message for case in cases))
+        return [Finding(f"no-tests:{suite.name}", suite.paths[0], message, mend, reasons)]
+    mend = "Give it tests that run, or take it out of the suite's `paths`."
+    return [
+        Finding(
+            f"no-tests:{suite.name}:{file}", file, "is listed as a test file, yet no test of it ran", mend
+        )
+        for file in targets
+        if file.endswith(".py") and file not in tested
+    ]

@@ -1,0 +1,62 @@
+"""Imports of a sibling that a member does not declare. The shared environment would hide them."""
+
+import ast
+from collections.abc import Iterable, Iterator
+
+from noxship_core import Finding, Project
+from noxship_core.snapshot import Snapshot
+from noxship_core.workspace import Member, dependency_graph, setting
+from noxship_testing.suites import within
+
+
+def undeclared_imports(project: Project, snapshot: Snapshot, names: Iterable[str]) -> list[Finding]:
+    modules = {name: _modules(member, snapshot) for name, member in project.members.items()}
+    graph = dependency_graph(project.members)
+    findings: dict[str, Finding] = {}
+    for name in names:
+        member = project.members[name]
+        allowed = {module for other in (name, *graph[name]) for module in modules[other]}
+        foreign = {module: other for other in modules for module in modules[other] - allowed}
+        inner = [m.path for m in project.members.values() if m is not member and within(m.path, member.path)]
+        files = [path for path in snapshot.files(member.path, inner) if path.endswith(".py")]
+        for path in files if foreign else ():
+            for module, line in _imports((project.root / path).read_bytes(), foreign):
+                id = f"undeclared-import:{name}:{foreign[module]}"
+                message = f"{name} imports {module}, but does not declare {foreign[module]}"
+                mend = f"Add it to the dependencies, or to a group, in {member.file('pyproject.toml')}."
+                findings.setdefault(id, Finding(id, f"{path}:{line}", message, mend))
+    return list(findings.values())
+
+
+def _modules(member: Member, snapshot: Snapshot) -> set[str]:
+    """The modules that a member provides. Within a namespace package, they are dotted."""
+    if setting(member.pyproject, "tool.uv.package") is False:
+        return set()
+    source = member.file("src") if snapshot.select(member.file("src/**/*.py")) else member.path
+    start = 0 if source == "." else len(source) + 1
+    paths = {path[start:-3] for path in snapshot.select(source) if path.endswith(".py")}
+    packages = {path.removesuffix("/__init__") for path in paths if path.endswith("/__init__")}
+    outermost = {package for package in packages if package.rpartition("/")[0] not in packages}
+    single = {path for path in paths if "/" not in path and (source != member.path or not outermost)}
+    public = (path for path in outermost | single if path.split("/")[0] not in _NOT_SHIPPED)
+    return {path.replace("/", ".") for path in public}
+
+
+_NOT_SHIPPED = ("tests", "test", "docs", "examples", "scripts", "tools", "setup", "conftest", "noxfile")
+
+
+def _imports(source: bytes, wanted: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """Which of the `wanted` modules the source imports, and on which lines."""
+    wanted = [module for module in wanted if module.partition(".")[0].encode() in source]
+    try:
+        nodes = list(ast.walk(ast.parse(source))) if wanted else []
+    except (SyntaxError, ValueError):
+        return  # A fixture, or code for another Python. If it matters, the tests fail on it.
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            imported = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            imported = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            continue
+        yield from ((m, node.lineno) for m in wanted if any(f"{i}.".startswith(f"{m}.") for i in imported))
