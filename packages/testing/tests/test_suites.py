@@ -1,0 +1,147 @@
+"""Real pytest and pre-commit, with the interpreter of these tests as the environment."""
+
+import sys
+
+import msgspec
+import pytest
+
+import noxship_testing
+from noxship_core import Environment, Receipt, Result, UserError
+from noxship_core.snapshot import Snapshot
+from noxship_testing import suites
+from noxship_testing.imports import undeclared_imports
+
+PASSING = "def test_it():\n    assert True\n"
+SKIPPING = "import pytest\n\ndef test_it():\n    pytest.skip('no such device')\n"
+
+
+def run(repo, name="test-unit", *arguments):
+    outputs = msgspec.to_builtins(Environment(name="default", python=sys.executable, interpreter=""))
+    env = Receipt(step="env-default", tree={}, machine={}, result=Result("", outputs=outputs), seconds=0)
+    [step] = [step for step in noxship_testing.steps(repo.project()) if step.name == name]
+    return step.action(repo.run(needs={"env-default": env}, arguments=arguments))
+
+
+def unit(repo, files, toml="paths = ['tests']"):
+    return repo.write(files).configure(f"[tool.noxship.test.unit]\n{toml}")
+
+
+def ids(result):
+    return [finding.id for finding in result.findings]
+
+
+def test_counts_and_failures_come_from_the_report(repo):
+    failing = "class TestPool:\n    def test_copy(self):\n        assert 1 == 2\n"
+    result = run(
+        unit(repo, {"tests/test_a.py": PASSING, "tests/test_b.py": failing, "tests/test_c.py": SKIPPING})
+    )
+    assert result.summary == "1 passed, 1 failed, 1 skipped"
+    [finding] = result.findings
+    assert (finding.id, finding.place) == ("failed:tests/test_b.py::TestPool::test_copy", "tests/test_b.py:2")
+    assert not finding.waivable
+    assert (repo.root / ".nox/noxship/reports/test-unit/junit.xml").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "id"),
+    [
+        (SKIPPING, "no-tests:unit"),
+        ("def main(): ...", "no-tests:unit"),
+        ("import nowhere", "failed:tests/test_a.py"),
+        ("import os\n\ndef test_it():\n    os._exit(0)\n", "no-tests:unit"),
+        ("import os\n\ndef test_it():\n    os._exit(3)\n", "pytest:unit:tests"),
+    ],
+)
+def test_a_suite_that_proves_nothing_fails(repo, content, id):
+    assert ids(run(unit(repo, {"tests/test_a.py": content}))) == [id]
+
+
+def test_a_listed_file_must_yield_a_test(repo):
+    unit(
+        repo,
+        {"tests/test_a.py": PASSING, "tests/test_b.py": "def main(): ..."},
+        "paths = ['tests/test_*.py']",
+    )
+    assert ids(run(repo)) == ["no-tests:unit:tests/test_b.py"]
+
+
+def test_a_path_must_name_something(repo):
+    assert ids(run(unit(repo, {}, "paths = ['tset', 'x/*.py']"))) == [
+        "no-path:unit:tset",
+        "no-path:unit:x/*.py",
+    ]
+
+
+def test_the_time_limit(repo):
+    unit(repo, {"tests/test_a.py": "import time\ntime.sleep(600)"}, "paths = ['tests']\ntimeout = 0.2")
+    assert "ran past its 0.2 s" in run(repo).findings[0].message
+
+
+def test_variables_markers_and_one_process_a_file(repo, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k nothing")
+    test = """
+        import os, pytest
+        def test_it():
+            assert (os.environ.pop("ONCE"), os.environ["CUDA_VISIBLE_DEVICES"]) == ("1", "")
+        @pytest.mark.slow
+        def test_slow():
+            assert False
+    """
+    toml = "paths = ['tests']\nisolate = true\nmarkers = 'not slow'\nvariables = { ONCE = '1' }"
+    result = run(unit(repo, {"tests/test_a.py": test, "tests/test_b.py": test}, toml))
+    assert (result.summary, result.findings) == ("2 passed", [])
+
+
+def test_a_path_among_the_arguments_reaches_only_its_suite(repo):
+    unit(repo, {"tests/test_a.py": PASSING, "tests/test_b.py": "1/0", "other/test_c.py": PASSING})
+    assert run(repo, "test-unit", "tests/test_a.py::test_it").summary == "1 passed"
+    assert run(repo, "test-unit", "other").summary == "nothing selected"
+
+
+def test_configured_suites_and_probes_take_their_paths_from_discovered_ones(repo):
+    repo.workspace(a=[], b=["a"]).write(dict.fromkeys(["tests/test_a.py", "tests/slow/test_b.py"], PASSING))
+    repo.configure("[tool.noxship.test.slow]\npaths = ['tests/slow', 'packages/a/tests']")
+    repo.configure(
+        "[tool.noxship.test.b]\ntimeout = 5\n[tool.noxship.upstream.x]\nprobes.paths = ['tests/p']"
+    )
+    assert {s.name: (s.paths, s.ignored, s.members) for s in suites.of(repo.project())} == {
+        "b": (("packages/b/tests",), (), ("a", "b")),
+        "root": (("tests",), ("tests/p", "tests/slow"), ()),
+        "slow": (("tests/slow", "packages/a/tests"), (), ("a",)),
+    }
+
+
+def test_a_root_package_does_not_depend_on_the_members_within_its_folder(repo):
+    repo.workspace(a=[], b=[]).configure("[project]\nname = 'top'\ndependencies = ['a']")
+    [step] = [
+        s for s in noxship_testing.steps(repo.write({"tests/test_a.py": ""}).project()) if "top" in s.name
+    ]
+    assert ("." in step.inputs, step.without) == (True, ("packages/b",))
+
+
+def test_a_project_without_tests_fails(repo):
+    assert ids(run(repo, "test")) == ["no-suite"]
+    with pytest.raises(UserError, match="has no `paths`"):
+        run(unit(repo, {}, ""))
+
+
+def test_an_undeclared_sibling(repo):
+    repo.workspace(a=[], b=["a"], c=["b"])
+    repo.write(
+        {"packages/b/src/b/x.py": "import a", "packages/c/src/c/x.py": "import b\nfrom a import ANSWER"}
+    )
+    [finding] = undeclared_imports(repo.project(), Snapshot(repo.project()), ["a", "b", "c"])
+    assert (finding.id, finding.place) == ("undeclared-import:c:a", "packages/c/src/c/x.py:2")
+
+
+def test_lint_sees_untracked_files_and_cannot_be_told_to_skip(repo, monkeypatch):
+    monkeypatch.setenv("SKIP", "todo")
+    monkeypatch.setenv("PRE_COMMIT_HOME", str(repo.root / ".nox" / "pre-commit"))
+    hook = "{id: todo, name: no todo, entry: TODO, language: pygrep, types: [python]}"
+    repo.write({".pre-commit-config.yaml": f"repos: [{{repo: local, hooks: [{hook}]}}]"}).commit()
+    assert run(repo, "lint").summary == "1 of 1 hooks passed"
+    [finding] = run(repo.write({"new é.py": "# TODO"}), "lint").findings
+    assert (finding.id, "new é.py:1" in finding.detail) == ("lint:no todo", True)
+    with pytest.raises(UserError, match="could not run the hooks"):
+        run(repo.write({".pre-commit-config.yaml": "repos: 3"}), "lint")
