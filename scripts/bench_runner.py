@@ -1,0 +1,100 @@
+"""`nox -s test` against an empty nox session, and against nox-uv with reused environments.
+
+Run it with the Python that has noxship: .nox/runner/bin/python scripts/bench_runner.py
+"""
+
+import itertools
+import os
+import tempfile
+from pathlib import Path
+
+from timing import NOXFILE, commit, compare, empty_session, nox, run, write
+
+from noxship_core.processes import uv
+
+ROOT = """\
+[dependency-groups]
+dev = ["pytest"]
+
+[tool.uv.workspace]
+members = ["packages/*"]
+
+[tool.noxship]
+
+[tool.uv.sources]
+"""
+MEMBER = """\
+[project]
+name = "{name}"
+version = "0.1.0"
+requires-python = ">=3.11"
+dependencies = {needs}
+
+[build-system]
+requires = ["uv_build"]
+build-backend = "uv_build"
+"""
+NOX_UV = """\
+import nox
+import nox_uv
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+
+
+@nox_uv.session(uv_groups=["dev"])
+@nox.parametrize("name", {names})
+def test(session, name):
+    session.run("pytest", f"packages/{{name}}/tests")
+"""
+
+
+def workspace(folder, packages, files_each=0):
+    """Members whose dependencies form a binary tree, each with one test."""
+    names = [f"member{number}" for number in range(packages)]
+    root = (
+        f'[project]\nname = "root"\nversion = "0.1.0"\nrequires-python = ">=3.11"\ndependencies = {names}\n'
+    )
+    sources = "".join(f"{name} = {{ workspace = true }}\n" for name in names)
+    write(folder, {"pyproject.toml": root + ROOT + sources, "noxfile.py": NOXFILE, ".gitignore": ".nox\n"})
+    write(folder, {"nox_uv_file.py": NOX_UV.format(names=names)})
+    for number, name in enumerate(names):
+        files = {f"src/{name}/module{n}.py": f"VALUE = {number}_{n}.0\n" for n in range(files_each)}
+        files["pyproject.toml"] = MEMBER.format(name=name, needs=[names[number // 2]] * bool(number))
+        files[f"src/{name}/__init__.py"] = "ANSWER = 42\n"
+        files[f"tests/test_{name}.py"] = (
+            f"import {name}\n\n\ndef test_it():\n    assert {name}.ANSWER == 42\n"
+        )
+        write(folder / "packages" / name, files)
+    run(uv(), "lock", cwd=folder)
+    commit(folder)
+    return folder
+
+
+def main(scratch):
+    small, large = workspace(scratch / "small", 5), workspace(scratch / "large", 50, files_each=397)
+    run(uv(), "pip", "install", "--no-deps", "--compile-bytecode", "--target", scratch / "nox-uv", "nox-uv")
+    with_nox_uv = {"PYTHONPATH": str(scratch / "nox-uv"), "PATH": f"{Path(uv()).parent}:{os.environ['PATH']}"}
+    empty = {"empty nox session": empty_session(scratch)}
+    sides = {
+        "nox-uv": lambda: nox(small, "-f", "nox_uv_file.py", "-s", "test", env=with_nox_uv),
+        "noxship": lambda: nox(small, "-s", "test"),
+    }
+    edits = itertools.count()
+
+    def change_everything():
+        for path in small.glob("packages/*/src/*/__init__.py"):
+            path.write_text(f"ANSWER = 42  # {next(edits)}\n")
+
+    compare("5 packages, nothing changed", empty | sides, 15)
+    compare("5 packages, everything changed", sides, 7, before=change_everything)
+    compare(
+        "50 packages, 20,000 files, nothing changed",
+        empty | {"noxship": lambda: nox(large, "-s", "test")},
+        15,
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))
