@@ -12,7 +12,7 @@ def status(context: Context, options: Namespace) -> None:
     standings, problems = [gate.standing(step) for step in context.plan.steps], gate.verdict().problems
     if options.json:
         steps = [_as_json(context, standing) for standing in standings]
-        print(json.dumps({"ready": not problems, "steps": steps}, indent=2))
+        print(json.dumps({"ready": not problems, "steps": steps, "jobs": _jobs(context)}, indent=2))
         return
     context.console.findings(gate.idle_waivers())
     rows = [
@@ -48,10 +48,16 @@ def _as_json(context: Context, standing: Standing) -> dict[str, object]:
         "device": step.device or "cpu",
         "needs": step.needs,
         "release": step.release,
-        "on_demand": step.name in context.plan.on_demand,
         "state": standing.state,
         "reason": standing.reason,
     }
+
+
+def _jobs(context: Context) -> list[dict[str, str]]:
+    """A CI matrix that covers every step: one job for each kind and device, so that steps share set-up."""
+    steps = (step for step in context.plan.steps if step.name not in context.plan.on_demand)
+    jobs = dict.fromkeys((step.name if step.kind == "session" else step.kind, step.device) for step in steps)
+    return [{"session": context.project.prefix + name, "device": device or "cpu"} for name, device in jobs]
 
 
 def _options(parser: ArgumentParser) -> None:
