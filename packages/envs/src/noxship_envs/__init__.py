@@ -1,1 +1,73 @@
 """Locked conda and Python environments, and their audit."""
+
+import os
+import sys
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from noxship_core import Finding, Project, Result, Run, Step, Upstream
+from noxship_core.processes import Log
+from noxship_envs.declaration import Declaration, declarations
+
+__all__ = ["activation_script", "lock", "stale_locks", "steps"]
+
+
+def steps(project: Project) -> list[Step]:
+    return [
+        Step(
+            name=f"env-{declaration.name}",
+            description=f"Build and audit the environment `{declaration.name}`",
+            action=partial(_build, declaration),
+            needs=tuple(f"patches-{name}" for name in declaration.upstreams),
+            inputs=declaration.inputs(),
+            settings=declaration.config,
+            machine=partial(_machine, declaration),
+        )
+        for declaration in declarations(project)
+    ]
+
+
+def lock(project: Project, log: Log, upstreams: Mapping[str, Upstream], upgrade: bool = False) -> list[str]:
+    """Renew the locks that are stale, or all of them with `upgrade`. Returns the paths that changed."""
+    from noxship_envs.locks import renew
+
+    return [path for each in declarations(project) for path in renew(each, log, upstreams, upgrade)]
+
+
+def stale_locks(project: Project) -> list[Finding]:
+    """The locks that no longer answer to their declarations. Nothing is fetched."""
+    from noxship_envs.locks import staleness
+
+    return [finding for each in declarations(project) if (finding := staleness(each, {}))]
+
+
+def activation_script(project: Project, name: str) -> Path:
+    """The file that a shell sources to enter an environment that has been built."""
+    from noxship_envs.layout import Layout
+
+    return Layout.of(project, name).activation
+
+
+def _build(declaration: Declaration, run: Run) -> Result:
+    from noxship_envs.build import build
+
+    return build(declaration, run)
+
+
+def _machine(declaration: Declaration) -> dict[str, object]:
+    """What an environment takes from this machine, found with no process started."""
+    facts: dict[str, object] = {}
+    if stand_in := declaration.stand_in():
+        # A folder's time changes whenever a package is installed in it or removed.
+        folders = stand_in.parent.parent.glob("lib/python*/*-packages")
+        facts["stand-in"] = [str(stand_in), *sorted(folder.stat().st_mtime_ns for folder in folders)]
+    elif not declaration.has_conda:
+        facts["interpreter"] = [sys.base_prefix, sys.version]
+    if declaration.config.cuda:
+        driver = Path("/proc/driver/nvidia/version")
+        facts["driver"] = driver.read_text() if driver.exists() else None
+    if declaration.config.build:
+        facts["build variables"] = declaration.inherited_flags()
+        facts["GPU architectures"] = os.environ.get("TORCH_CUDA_ARCH_LIST")
+    return facts

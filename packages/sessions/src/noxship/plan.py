@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
+import noxship_envs
 import noxship_testing
 from noxship.own_sessions import SessionStep
 from noxship_core import Project, Step, UserError
@@ -20,10 +21,9 @@ def project_steps(project: Project) -> list[Step]:
 
     # guard
 
-    # env
+    steps += noxship_envs.steps(project)
 
-    if any(step.name == "env-default" for step in steps):
-        steps += noxship_testing.steps(project)
+    steps += noxship_testing.steps(project)
 
     # parallel
 

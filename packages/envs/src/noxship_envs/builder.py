@@ -1,0 +1,180 @@
+"""Bringing an environment's folder to what its locks say, layer by layer."""
+
+import os
+from collections.abc import Collection, Mapping
+from importlib.metadata import Distribution
+from pathlib import Path
+
+from msgspec import Struct
+
+from noxship_core import Environment, Upstream, UserError
+from noxship_core.files import digest, sha256
+from noxship_core.workspace import package_name
+from noxship_envs import activation, conda, interpreter
+from noxship_envs.conda import CondaLock
+from noxship_envs.conda_spec import conda_spec, environment_file
+from noxship_envs.config import Build
+from noxship_envs.declaration import Declaration
+from noxship_envs.distributions import Installed, distributions
+from noxship_envs.installers import Installers
+from noxship_envs.interpreter import Interpreter
+from noxship_envs.layout import Contents, Layout, remove
+from noxship_envs.pins import Pin
+from noxship_envs.python_layer import PythonLayer
+from noxship_envs.source_builds import Source, SourceBuilds, label
+
+
+class Built(Struct, frozen=True):
+    environment: Environment
+    base: Interpreter
+    beneath: dict[str, Distribution]
+    """The Python packages of the conda layer, or of the stand-in."""
+    locked: list[Pin]
+    upstream_wheels: dict[str, Path]
+    compiled: list[str]
+    files: list[Path]
+    """When one of these is gone, so is the environment."""
+
+
+class Builder:
+    def __init__(
+        self, declaration: Declaration, installers: Installers, upstreams: Mapping[str, Upstream]
+    ) -> None:
+        self.declaration, self.installers, self.upstreams = declaration, installers, upstreams
+        self.layout = Layout.of(declaration.project, declaration.name)
+        self.stand_in = declaration.stand_in()
+        self.uses_conda = declaration.has_conda and not self.stand_in
+
+    def build(self, damaged: Collection[Installed] = ()) -> Built:
+        """Install what differs from the last finished build, and the `damaged` packages again."""
+        self._refuse_the_impossible()
+        layout, layer = self.layout, PythonLayer(self.declaration, self.installers, self.layout)
+        before, after = layout.begin(), Contents()
+        base = self._base(before, after, [package.name for package in damaged if package.layer == "conda"])
+        after.base = digest(base)
+        if after.base != before.base or not layout.python.exists():
+            interpreter.create_venv(self.installers, layout, base)
+            before = Contents()
+        beneath = distributions(base.folders) if self.stand_in or self.uses_conda else {}
+        if self.stand_in or self.uses_conda:
+            interpreter.expose(layout, base, beneath)
+        environment = self._environment(base, beneath)
+
+        ready = {name: Path(upstream.wheel) for name, upstream in self.upstreams.items() if upstream.wheel}
+        builds = self._builds(layer, beneath)
+        # The last build's wheels stay in place until their turn comes, as most will not have changed.
+        kept = [Path(before.wheels[label(b)]) for b, _ in builds if label(b) in before.wheels]
+        kept = list(filter(Path.exists, kept))
+        after.packages = layer.identities() | {_name(wheel): sha256(wheel) for wheel in ready.values()}
+        again = {name for name, was in before.packages.items() if after.packages.get(name, was) != was}
+        again |= {package.name for package in damaged if package.layer == "python"}
+        layer.sync(
+            {_name(wheel): wheel for wheel in (*ready.values(), *kept)},
+            beneath if self.stand_in else (),
+            again,
+        )
+
+        torch = distributions([interpreter.site_packages(layout)]).get("torch") or beneath.get("torch")
+        sources = SourceBuilds(self.declaration, self.installers, environment, base, torch)
+        for build, source in builds:
+            wheel = sources.wheel(build, source)
+            if wheel not in kept:
+                layer.install([f"{_name(wheel)} @ {wheel.as_uri()}"], f"--reinstall-package={_name(wheel)}")
+            after.wheels[label(build)] = str(wheel)
+            ready |= {build.upstream: wheel} if build.upstream else {}
+
+        layout.activation.write_text(activation.script(environment), encoding="utf-8")
+        # An editable upstream's files are beside its wheel, in the cache.
+        editable = [ready[build.upstream] for build, _ in builds if build.upstream and build.editable]
+        files = [layout.finish(after), layout.python, *editable]
+        return Built(environment, base, beneath, layer.locked, ready, sources.compiled, files)
+
+    def _refuse_the_impossible(self) -> None:
+        """Before the environment that is there is touched."""
+        declaration = self.declaration
+        if self.stand_in and not (self.stand_in.is_file() and os.access(self.stand_in, os.X_OK)):
+            variable = declaration.stand_in_variable
+            place = variable if os.environ.get(variable) else f"{declaration.place}.stand-in"
+            raise UserError(
+                place, f"{self.stand_in} is not a program", "Give the path of a Python interpreter."
+            )
+        if self.stand_in and self.stand_in.parent.resolve().is_relative_to(self.layout.folder):
+            cause = f"the stand-in {self.stand_in} is part of the environment that it is to stand in for"
+            raise UserError(declaration.place, cause, "Leave the environment, or name another interpreter.")
+        if self.uses_conda and (locked := self._conda_lock().platform) != (here := conda.this_platform()):
+            mend = f'Set `platform = "{here}"` and lock again, or set {declaration.stand_in_variable}.'
+            raise UserError(declaration.conda_lock, f"is for {locked}, and this machine is {here}", mend)
+        for build in declaration.config.build:
+            if build.upstream and self.upstreams[build.upstream].wheel:
+                cause = f"`{build.upstream}` comes as a wheel, so there is nothing to build"
+                raise UserError(
+                    f"{declaration.place}.build", cause, "List it in `upstreams`, or take it from git."
+                )
+
+    def _conda_lock(self) -> CondaLock:
+        return CondaLock.read(self.installers.root / self.declaration.conda_lock)
+
+    def _base(self, before: Contents, after: Contents, damaged: list[str]) -> Interpreter:
+        prefix = self.layout.conda
+        if not self.uses_conda:
+            remove(prefix)
+            python = self.stand_in or interpreter.plain_python(self.declaration, self.installers)
+            return interpreter.describe(self.installers, python, own_packages_only=not self.stand_in)
+        lock = self._conda_lock()
+        after.conda = digest(lock)
+        # Another Python has another site-packages, and a prefix that has moved holds its old path.
+        after.prefix = f"{prefix}/lib/python{lock.python}"
+        if after.prefix != before.prefix or not (prefix / "bin" / "python").exists():
+            remove(prefix)
+        if after.conda != before.conda or damaged or not prefix.exists():
+            conda.install(self.installers, conda_spec(self.declaration), lock, prefix, damaged)
+        return interpreter.describe(self.installers, prefix / "bin" / "python")
+
+    def _environment(self, base: Interpreter, beneath: Mapping[str, Distribution]) -> Environment:
+        declaration, layout = self.declaration, self.layout
+        path, variables, identity = list[str](), dict[str, str](), str(base)
+        if self.stand_in:
+            path = [str(layout.launchers), str(self.stand_in.parent)]
+            identity += (
+                f", a stand-in with packages {digest({name: each.version for name, each in beneath.items()})}"
+            )
+        elif self.uses_conda:
+            path, variables = activation.activate_conda(self.installers, layout.conda)
+            path.insert(0, str(layout.launchers))
+        variables["VIRTUAL_ENV"] = str(layout.venv)
+        declared = {
+            k: str(v) for k, v in environment_file(declaration).variables.items()
+        } | declaration.config.variables
+        variables |= activation.expanded(declared, variables | {"NOXSHIP_ROOT": str(self.installers.root)})
+        return Environment(
+            name=declaration.name,
+            python=str(layout.python),
+            interpreter=identity,
+            path=(str(layout.python.parent), *path),
+            variables=variables,
+            cuda=declaration.config.cuda,
+            stand_in=bool(self.stand_in),
+        )
+
+    def _builds(self, layer: PythonLayer, beneath: Collection[str]) -> list[tuple[Build, Source]]:
+        """The declared builds in order, and then the upstreams from git that are not among them."""
+        declared, pinned = self.declaration.config.build, layer.sources()
+        listed = {build.upstream for build in declared}
+        rest = [
+            Build(upstream=name)
+            for name, each in self.upstreams.items()
+            if not each.wheel and name not in listed
+        ]
+        builds: list[tuple[Build, Source]] = []
+        for build in (*declared, *rest):
+            if build.upstream:
+                builds.append((build, self.upstreams[build.upstream]))
+            elif build.path:
+                builds.append((build, self.declaration.inside(build.path)))
+            elif label(build) in pinned and label(build) not in beneath:
+                builds.append((build, pinned[label(build)]))
+        return builds
+
+
+def _name(wheel: Path) -> str:
+    return package_name(wheel.name.partition("-")[0])

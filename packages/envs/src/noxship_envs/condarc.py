@@ -1,0 +1,75 @@
+"""The mirrors, proxies and certificates in the user's conda configuration, which is only ever read."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+import yaml
+from msgspec import Struct
+
+from noxship_core import UserError
+from noxship_core.files import read_text
+
+
+class Condarc(Struct):
+    channel_alias: str | None = None
+    custom_channels: dict[str, str] = {}
+    mirrored_channels: dict[str, list[str]] = {}
+    default_channels: list[str] = []
+    proxy_servers: dict[str, str] = {}
+    ssl_verify: bool | str = True
+
+    @classmethod
+    def load(cls) -> "Condarc":
+        settings: dict[str, object] = {}
+        for path in _files():
+            try:
+                stated = {
+                    key: value for key, value in dict(yaml.safe_load(read_text(path)) or {}).items() if value
+                }
+                msgspec.convert(stated, cls)
+            except (yaml.YAMLError, ValueError, TypeError):
+                # The parser's message would quote the file, which may hold a password.
+                raise UserError(path, "is not a conda configuration", "Mend it, or move it away.") from None
+            settings |= stated
+        if alias := os.environ.get("CONDA_CHANNEL_ALIAS") or os.environ.get("MAMBA_CHANNEL_ALIAS"):
+            settings["channel_alias"] = alias
+        return msgspec.convert(settings, cls)
+
+    def locate(self, channel: str, root: Path, place: str) -> dict[str, str]:
+        """Where a channel is on this machine, by the name that a lock knows it by on every machine."""
+        if channel == "defaults":
+            if not self.default_channels:
+                mend = "Use conda-forge, give the channel's URL, or list `default_channels` in your .condarc."
+                raise UserError(place, "the channel `defaults` has no address here", mend)
+            return {f"defaults/{url.rstrip('/').rpartition('/')[2]}": url for url in self.default_channels}
+        if "://" in channel:
+            parts = urlsplit(channel).path.strip("/").split("/")
+            return {"/".join(parts[2:] if parts[0] == "t" else parts) or "channel": channel}
+        if channel.startswith((".", "/")):
+            return {Path(channel).name: (root / channel).resolve().as_uri()}
+        if mirrors := self.mirrored_channels.get(channel):
+            return {channel: mirrors[0]}
+        server = self.custom_channels.get(channel.partition("/")[0], self.channel_alias)
+        return {channel: f"{server.rstrip('/')}/{channel}" if server else channel}
+
+    def variables(self) -> dict[str, str]:
+        """The proxies and certificates, in the form that rattler reads."""
+        variables = {f"{key.upper()}_PROXY": url for key, url in self.proxy_servers.items() if key.isalpha()}
+        if isinstance(self.ssl_verify, str) and (bundle := Path(self.ssl_verify).expanduser()).is_file():
+            variables["SSL_CERT_FILE"] = str(bundle)
+        return variables
+
+
+def _files() -> list[Path]:
+    """From the weakest to the strongest."""
+    names = [
+        "/etc/conda/.condarc",
+        "/etc/conda/condarc",
+        "~/.config/conda/.condarc",
+        "~/.config/conda/condarc",
+    ]
+    names += ["~/.conda/.condarc", "~/.conda/condarc", "~/.condarc", "~/.mambarc"]
+    names += filter(None, map(os.environ.get, ("CONDARC", "MAMBARC")))
+    return [path for name in names if (path := Path(name).expanduser()).is_file()]

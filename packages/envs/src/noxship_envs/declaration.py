@@ -1,0 +1,162 @@
+"""One environment's table, read together with the files and members that it names.
+
+Every call of nox makes these, so nothing here imports anything heavy or starts a process.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from noxship_core import Project, UserError
+from noxship_core.errors import suggest
+from noxship_core.files import read_text
+from noxship_core.workspace import Member, dependency_graph, package_name, reachable, setting
+from noxship_envs.config import EnvConfig
+from noxship_envs.requirements import Requirements
+
+DEFAULT = "default"
+
+LEGACY_FILES = ("setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
+"""Where a package keeps requirements that its pyproject.toml does not state."""
+
+_COMPILER_FLAGS = ("CFLAGS", "CPPFLAGS", "CXXFLAGS", "LDFLAGS", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS")
+
+
+def declarations(project: Project) -> "list[Declaration]":
+    tables = {DEFAULT: EnvConfig(), **project.tables("env", EnvConfig)}
+    return [Declaration(project, name, config) for name, config in tables.items()]
+
+
+def states_requirements(pyproject: dict[str, Any]) -> bool:
+    """Whether a package's requirements can be read with none of its code run."""
+    dynamic = setting(pyproject, "project.dynamic") or []
+    return "project" in pyproject and not {"dependencies", "optional-dependencies"}.intersection(dynamic)
+
+
+class Declaration:
+    def __init__(self, project: Project, name: str, config: EnvConfig) -> None:
+        self.project, self.name, self.config = project, name, config
+        self.place = project.place(f"env.{name}")
+        self.has_conda = bool(config.conda or config.conda_file)
+        self.python_lock, self.conda_lock, self.source_lock = (
+            f"locks/{name}{suffix}" for suffix in (".txt", ".conda.txt", ".build.txt")
+        )
+        self.stand_in_variable = "NOXSHIP_PYTHON_" + re.sub(r"\W", "_", name).upper()
+
+    def inputs(self) -> tuple[str, ...]:
+        """The files that decide what is installed. The members' sources are not among them."""
+        files = [self.python_lock, self.conda_lock, self.source_lock, *self._listed_files()]
+        files += [self.inside(build.path) for build in self.config.build if build.path]
+        if self.uses_workspace:
+            files += ["pyproject.toml", *(["uv.lock", ".python-version"] if self.name == DEFAULT else [])]
+        for member in self.members:
+            files += [member.file("pyproject.toml"), *self.requirement_files(member)]
+        return tuple(dict.fromkeys(files))
+
+    def inside(self, path: str) -> str:
+        return self.project.inside(path, f"env.{self.name}")
+
+    @cached_property
+    def upstreams(self) -> dict[str, str]:
+        """The extras, as in `[all]`, of each upstream by name."""
+        built = [build.upstream for build in self.config.build if build.upstream]
+        extras = {}
+        for entry in (*built, *self.config.upstreams):
+            name, bracket, rest = entry.partition("[")
+            extras[name] = bracket + rest
+        self._check("upstreams", extras, self.project.table("upstream", dict[str, Any]))
+        return extras
+
+    @cached_property
+    def members(self) -> list[Member]:
+        """The chosen members of the workspace, and the siblings that they need."""
+        chosen = self.config.members
+        if chosen is None and self.name != DEFAULT:
+            return []
+        members = self.project.members
+        if chosen is None or "*" in chosen:
+            return list(members.values())
+        names = list(map(package_name, chosen))
+        self._check("members", names, members)
+        return [members[name] for name in sorted(reachable(dependency_graph(members), names))]
+
+    @cached_property
+    def editables(self) -> list[Member]:
+        """The members that are packages, as uv judges it. The others only list requirements."""
+        needed = set[str]().union(*dependency_graph(self.project.members).values())
+
+        def is_package(member: Member) -> bool:
+            if (stated := setting(member.pyproject, "tool.uv.package")) is not None:
+                return bool(stated)
+            legacy = (self.project.root / member.file("setup.py")).is_file()
+            return legacy or "build-system" in member.pyproject or member.name in needed
+
+        return list(filter(is_package, self.members))
+
+    @cached_property
+    def groups(self) -> list[tuple[Member, str]]:
+        """The chosen dependency groups, each with the root or the member that defines it."""
+        root = Member("", ".", self.project.pyproject)
+        owners = [root, *(member for member in self.members if member.path != ".")]
+        defined = [(owner, group) for owner in owners for group in _groups_of(owner)]
+        if (chosen := self.config.groups) is None:
+            chosen = ("dev",) if self.name == DEFAULT else ()
+        else:
+            self._check("groups", chosen, {group for _, group in defined})
+        return [(owner, group) for owner, group in defined if group in chosen]
+
+    @property
+    def uses_workspace(self) -> bool:
+        return self.name == DEFAULT or bool(self.config.members or self.config.groups)
+
+    def requirement_files(self, member: Member) -> list[str]:
+        """Paths and globs of the files from which a member's build takes its requirements."""
+        if states_requirements(member.pyproject):
+            return []
+        named = setting(member.pyproject, "tool.setuptools.dynamic.dependencies.file") or []
+        return [
+            member.file(name) for name in (*LEGACY_FILES, *([named] if isinstance(named, str) else named))
+        ]
+
+    def stand_in(self) -> Path | None:
+        """The interpreter that takes the place of the conda layer. Links are kept, as a venv needs."""
+        if not (given := os.environ.get(self.stand_in_variable) or self.config.stand_in):
+            return None
+        if "/" not in given:
+            from shutil import which
+
+            given = which(given) or given
+        return self.project.root / Path(given).expanduser()
+
+    @staticmethod
+    def inherited_flags() -> dict[str, str]:
+        """The caller's variables that change what a compiler makes."""
+        return {name: os.environ[name] for name in _COMPILER_FLAGS if name in os.environ}
+
+    def _listed_files(self) -> list[str]:
+        requirements, files = Requirements(), []
+        try:
+            requirements.read(self.project, list(self.config.requirements))
+            if self.config.conda_file:
+                files.append(path := self.inside(self.config.conda_file))
+                # A YAML parser would cost every call of nox more than the rest of this package does.
+                lines = re.findall(
+                    r"(?m)^\s*-\s+[\"']?(-[-rc][^\"'\n]*)", read_text(self.project.root / path)
+                )
+                requirements.read(self.project, lines, os.path.dirname(path))  # noqa: PTH120
+        except UserError:
+            pass  # The step reports it. Sessions that do not need this environment go on working.
+        return [*files, *requirements.files]
+
+    def _check(self, key: str, names: Iterable[str], known: Collection[str]) -> None:
+        for name in names:
+            if name not in known:
+                raise UserError(f"{self.place}.{key}", f"there is no `{name}`", suggest(name, list(known)))
+
+
+def _groups_of(member: Member) -> set[str]:
+    legacy = {"dev"} if setting(member.pyproject, "tool.uv.dev-dependencies") else set()
+    return legacy | set(member.pyproject.get("dependency-groups", {}))

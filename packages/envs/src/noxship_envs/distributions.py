@@ -1,0 +1,78 @@
+"""What is installed, by the records that uv and rattler keep."""
+
+import base64
+import csv
+import os
+from collections.abc import Iterable
+from importlib.metadata import Distribution
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from noxship_core.workspace import package_name
+
+
+class Installed(Struct, frozen=True):
+    name: str
+    layer: Literal["conda", "python"]
+    prefix: Path
+    files: dict[str, str]
+    """SHA-256 by path from the prefix, so that a file has the same path as the one that it hides."""
+
+
+def distributions(folders: Iterable[Path | str]) -> dict[str, Distribution]:
+    """By name. Of two with one name the first counts, as it does for Python."""
+    found: dict[str, Distribution] = {}
+    for distribution in Distribution.discover(path=list(map(str, folders))):
+        if "Name" in (metadata := distribution.metadata):
+            found.setdefault(package_name(metadata["Name"]), distribution)
+    return found
+
+
+def recorded(distribution: Distribution) -> dict[str, str]:
+    """SHA-256 by path from site-packages. Bytecode has no hash, and may come and go."""
+    rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
+    return {
+        row[0]: base64.urlsafe_b64decode(row[1].removeprefix("sha256=") + "==").hex()
+        for row in rows
+        if row[1:] and row[1].startswith("sha256=") and not row[0].endswith(".pyc")
+    }
+
+
+def python_layer(venv: Path, site: Path) -> list[Installed]:
+    folder = f"{site.relative_to(venv)}/"
+    return [
+        Installed(
+            name, "python", venv, {os.path.normpath(folder + path): h for path, h in recorded(each).items()}
+        )
+        for name, each in distributions([site]).items()
+    ]
+
+
+class _CondaPath(Struct):
+    path: str = field(name="_path")
+    original_path: str | None = None
+    """Where the file belongs, if another package's is there."""
+    sha256: str = ""
+
+
+class _CondaPaths(Struct):
+    paths: list[_CondaPath]
+
+
+class _CondaRecord(Struct):
+    name: str
+    paths_data: _CondaPaths
+
+
+def conda_layer(prefix: Path) -> list[Installed]:
+    layer = []
+    for file in sorted(prefix.glob("conda-meta/*.json")):
+        record = msgspec.json.decode(file.read_bytes(), type=_CondaRecord)
+        paths = (entry for entry in record.paths_data.paths if not entry.path.endswith(".pyc"))
+        layer.append(
+            Installed(record.name, "conda", prefix, {p.original_path or p.path: p.sha256 for p in paths})
+        )
+    return layer

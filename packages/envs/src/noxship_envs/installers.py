@@ -1,0 +1,98 @@
+"""Running uv and rattler, and turning a failure of theirs into one error that says what to do."""
+
+import errno
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from noxship_core import UserError
+from noxship_core.processes import Command, Log, inherited, uv
+from noxship_envs.declaration import Declaration
+
+# These would point uv at another environment, or change what a lock means.
+_NOT_FOR_UV = (
+    *(
+        "VIRTUAL_ENV",
+        "CONDA_PREFIX",
+        "PYTHONPATH",
+        "PYTHONHOME",
+        "UV_PYTHON",
+        "UV_SYSTEM_PYTHON",
+        "UV_PROJECT",
+    ),
+    *("UV_PROJECT_ENVIRONMENT", "UV_WORKING_DIR", "UV_LOCKED", "UV_FROZEN", "UV_REQUIRE_HASHES"),
+    *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND"),
+)
+_DISK_FULL = (
+    "the disk is full",
+    "Free some space, also in the caches of uv and rattler, and run this again.",
+)
+_NEARLY_NOTHING = 2**20
+_EXPLANATIONS = {
+    r"No space left on device|Disk quota exceeded": _DISK_FULL,
+    r"(?i)hash mismatch|checksum mismatch": (
+        "a download does not have the hash that the lock holds",
+        "Check the mirror. If the package was published anew, delete its entry and renew the lock.",
+    ),
+    r"error sending request|HTTP status \w+ error|Git operation failed|[Nn]etwork (conn|was dis)": (
+        "an index, a channel or a repository cannot be reached",
+        "Check the network, and your mirror, proxy and certificate settings.",
+    ),
+    r"No solution found|Cannot solve the request": (
+        "the requirements cannot all be met",
+        "Loosen or remove one of those named above. `overrides` replaces what a package requires.",
+    ),
+}
+_COMPILER_ERROR = re.compile(r"(?m)^\s*(\S.*(?::\d+|\(\d+\)): (?:fatal )?error\b.*|\w+Error: .*)$")
+
+
+class UnsolvableError(UserError):
+    """No set of versions meets the requirements."""
+
+
+class Installers:
+    def __init__(self, declaration: Declaration, log: Log) -> None:
+        self.log, self.place, self.root = log, declaration.place, declaration.project.root
+
+    def uv(
+        self, doing: str, *arguments: str | Path, env: Mapping[str, str] | None = None, mend: str = ""
+    ) -> str:
+        """Run uv in the project's root, where the user's index settings hold."""
+        command = [uv(), "--no-progress", "--color=never", *arguments]
+        return self.run(doing, command, {**uv_environ(), **(env or {})}, mend)
+
+    def run(self, doing: str, command: Command, env: Mapping[str, str], mend: str = "") -> str:
+        """The command's stdout. `doing` and `mend` go into the error, if there is one."""
+        start = self.log.path.stat().st_size
+        done = self.log.run(command, cwd=self.root, env=env, capture=True)
+        if done.returncode:
+            raise self._error(doing, self.log.path.read_bytes()[start:].decode(errors="replace"), mend)
+        return done.stdout
+
+    @contextmanager
+    def watching_the_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise self.log.error(self.place, *_DISK_FULL) from None
+
+    def _error(self, doing: str, said: str, mend: str) -> UserError:
+        known = (explanation for pattern, explanation in _EXPLANATIONS.items() if re.search(pattern, said))
+        # A compiler's first complaint is far above the last lines, which are the build backend's traceback.
+        complaint = _COMPILER_ERROR.search(said)
+        cause, mend = next(
+            known, (complaint[1].strip() if complaint else "", mend or "Mend what is reported above.")
+        )
+        if shutil.disk_usage(self.log.path.parent).free < _NEARLY_NOTHING:  # Then the log could not say so.
+            cause, mend = _DISK_FULL
+        error = self.log.error(self.place, ": ".join(filter(None, [f"{doing} failed", cause])), mend)
+        kind = UnsolvableError if "No solution found" in said else UserError
+        return kind(error.place, error.cause, error.mend, error.detail)
+
+
+def uv_environ() -> dict[str, str]:
+    return {name: value for name, value in inherited().items() if name not in _NOT_FOR_UV}

@@ -1,0 +1,113 @@
+"""The interpreter beneath an environment, and the venv that is laid over it and leaves it as it is."""
+
+import platform
+import shlex
+import sys
+from collections.abc import Mapping
+from importlib.metadata import Distribution
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from packaging.specifiers import SpecifierSet
+
+from noxship_envs.declaration import DEFAULT, Declaration
+from noxship_envs.installers import Installers, uv_environ
+from noxship_envs.layout import Layout, remove
+from noxship_envs.python_spec import requires_python
+
+_DESCRIBE = """
+import json, platform, site, sys, sysconfig
+user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+print("\\n" + json.dumps({
+    "executable": sys.executable,
+    "implementation": platform.python_implementation(),
+    "version": platform.python_version(),
+    "platform": sysconfig.get_platform(),
+    "abi": sysconfig.get_config_var("SOABI"),
+    "folders": user + site.getsitepackages(),
+}))
+"""
+# sh runs the second line, and Python takes it for a string. A plain `#!` cannot hold a path with spaces.
+_LAUNCHER = """#!/bin/sh
+'''exec' {python} "$0" "$@"
+' '''
+import sys
+from importlib.metadata import EntryPoint
+
+if __name__ == "__main__":
+    sys.exit(EntryPoint("", {target!a}, "").load()())
+"""
+
+
+class Interpreter(Struct, frozen=True):
+    executable: str
+    implementation: str
+    version: str
+    platform: str
+    abi: str
+    folders: list[str]
+    """Where its packages are."""
+
+    def __str__(self) -> str:
+        return f"{self.implementation} {self.version} on {self.platform}"
+
+    @property
+    def markers(self) -> dict[str, str]:
+        """The markers in which it may differ from the interpreter that runs noxship."""
+        return {
+            "python_version": self.version.rpartition(".")[0],
+            "python_full_version": self.version,
+            "implementation_version": self.version,
+            "implementation_name": self.implementation.lower(),
+            "platform_python_implementation": self.implementation,
+        }
+
+
+def describe(installers: Installers, python: Path | str, own_packages_only: bool = True) -> Interpreter:
+    command = [str(python), "-I" if own_packages_only else "-E", "-B", "-c", _DESCRIBE]
+    said = installers.run(
+        f"starting {python}", command, uv_environ(), "Name a Python interpreter that works."
+    )
+    return msgspec.json.decode(said.splitlines()[-1], type=Interpreter)
+
+
+def plain_python(declaration: Declaration, installers: Installers) -> str:
+    """With no conda layer: the version that is asked for, else the one that runs noxship if it fits."""
+    request, allowed = declaration.config.python, requires_python(declaration)
+    if not request and not (declaration.name == DEFAULT and (installers.root / ".python-version").is_file()):
+        if SpecifierSet(allowed).contains(platform.python_version(), prereleases=True):
+            return str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
+        request = allowed
+    mend = "Install that Python, as with `uv python install`, or take it from `conda`."
+    return installers.uv(
+        "finding Python", "python", "find", "--system", *filter(None, [request]), mend=mend
+    ).strip()
+
+
+def create_venv(installers: Installers, layout: Layout, base: Interpreter) -> None:
+    remove(layout.venv)
+    installers.uv(
+        "making the venv", "venv", "--quiet", "--no-project", f"--python={base.executable}", layout.venv
+    )
+
+
+def site_packages(layout: Layout) -> Path:
+    return next(layout.venv.glob("lib/*/site-packages"))
+
+
+def expose(layout: Layout, base: Interpreter, packages: Mapping[str, Distribution]) -> None:
+    """Let the venv import the base's packages, after its own, and run their programs.
+
+    A venv's `system-site-packages` would miss those of a base that is a venv, and would add the user's.
+    Programs such as torchrun need new launchers: their own start the base, which cannot see the venv.
+    """
+    lines = (f"import site; site.addsitedir({folder!a})\n" for folder in base.folders)
+    (site_packages(layout) / "~noxship-base.pth").write_text("".join(lines))  # The name sorts last.
+    remove(layout.launchers)
+    layout.launchers.mkdir()
+    for package in packages.values():
+        for entry in package.entry_points.select(group="console_scripts"):
+            launcher = layout.launchers / Path(entry.name).name
+            launcher.write_text(_LAUNCHER.format(python=shlex.quote(str(layout.python)), target=entry.value))
+            launcher.chmod(0o755)

@@ -1,0 +1,168 @@
+"""An environment's lock files: whether they are stale, and writing them anew."""
+
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from noxship_core import Finding, Upstream, UserError
+from noxship_core.files import digest, read_text, write_atomic
+from noxship_core.processes import Log, uv
+from noxship_core.workspace import package_name
+from noxship_envs import conda, pins
+from noxship_envs.conda import CondaLock
+from noxship_envs.conda_spec import conda_spec
+from noxship_envs.declaration import DEFAULT, Declaration
+from noxship_envs.distributions import distributions
+from noxship_envs.installers import Installers, uv_environ
+from noxship_envs.python_spec import python_spec
+from noxship_envs.upstreams import Metadata, requirements_digest
+
+_NOT_WITH_UV_LOCK = (
+    "conda",
+    "conda_file",
+    "requirements",
+    "members",
+    "overrides",
+    "excludes",
+    "no_deps",
+    "indexes",
+)
+
+
+def uses_uv_lock(declaration: Declaration) -> bool:
+    """Whether the repository has a uv.lock that git does not ignore, which is then the lock of `default`."""
+    project, config = declaration.project, declaration.config
+    if declaration.name != DEFAULT or not (project.root / "uv.lock").is_file():
+        return False
+    if project.git.ask("check-ignore", "--quiet", "uv.lock") is not None:
+        return False
+    keys = [key.replace("_", "-") for key in _NOT_WITH_UV_LOCK if getattr(config, key)]
+    keys += ["build.requirement" for build in config.build if build.requirement]
+    if keys:
+        cause = f"`{keys[0]}` has no effect, since uv.lock is this environment's lock"
+        raise UserError(
+            declaration.place, cause, "Say it in uv's own settings, or declare another environment."
+        )
+    return True
+
+
+def staleness(declaration: Declaration, upstreams: Mapping[str, Upstream]) -> Finding | None:
+    """Why the locks must be renewed, if they must. An upstream that is not in `upstreams` is not judged."""
+    stale = _stale_uv_lock(declaration) if uses_uv_lock(declaration) else _stale_file(declaration, upstreams)
+    if stale is None:
+        return None
+    mend = f"Run `{declaration.project.command('lock')}`, and commit what it writes."
+    return Finding(f"stale-lock:{declaration.name}", *stale, mend, waivable=False)
+
+
+def renew(declaration: Declaration, log: Log, upstreams: Mapping[str, Upstream], upgrade: bool) -> list[str]:
+    """Returns the paths that changed. Nothing is written unless every layer has been solved."""
+    if not upgrade and staleness(declaration, upstreams) is None:
+        return []
+    log.progress(f"locking {declaration.name}")
+    installers = Installers(declaration, log)
+    with installers.watching_the_disk(), tempfile.TemporaryDirectory(prefix="noxship-") as scratch:
+        if uses_uv_lock(declaration):
+            before = _text(declaration, "uv.lock")
+            installers.uv("resolving the workspace", "lock", *["--upgrade"] * upgrade)
+            return ["uv.lock"] * (_text(declaration, "uv.lock") != before)
+        texts = _solve(declaration, installers, upstreams, upgrade, Path(scratch).resolve())
+        changed = [path for path, text in texts.items() if text != _text(declaration, path)]
+        for path in changed:
+            if texts[path]:
+                write_atomic(declaration.project.root / path, texts[path])
+            else:
+                (declaration.project.root / path).unlink()
+    return changed
+
+
+def _solve(
+    declaration: Declaration,
+    installers: Installers,
+    upstreams: Mapping[str, Upstream],
+    upgrade: bool,
+    scratch: Path,
+) -> dict[str, str]:
+    """The text of each lock file. It is empty for a file that is not needed."""
+    from noxship_envs.resolution import Beneath, Resolution
+
+    beneath, conda_text = None, ""
+    if declaration.has_conda:
+        solved = conda.solve(
+            installers, conda_spec(declaration), _kept_conda(declaration, upgrade), scratch / "conda"
+        )
+        header = pins.render_header(
+            {"declaration": digest(conda_spec(declaration)), "platform": solved.platform}
+        )
+        conda_text = header + "".join(map(str, solved.packages))
+        found = distributions(scratch.glob("conda/lib/python*/site-packages"))
+        beneath = Beneath(solved.platform, solved.python, list(map(Metadata.of, found.values())))
+    spec = python_spec(declaration)
+    kept = (
+        ""
+        if upgrade
+        else _text(declaration, declaration.python_lock) + _text(declaration, declaration.source_lock)
+    )
+    resolved = Resolution(declaration, spec, installers, scratch).resolve(beneath, upstreams, kept)
+    sources = [pin for pin in resolved if pin.name in map(package_name, spec.sources)]
+    header = pins.render_header(_made_from(declaration, conda_text, upstreams))
+    return {
+        declaration.conda_lock: conda_text,
+        declaration.source_lock: pins.render_header({}) + pins.render(sources) if sources else "",
+        declaration.python_lock: header + pins.render(pin for pin in resolved if pin not in sources),
+    }
+
+
+def _kept_conda(declaration: Declaration, upgrade: bool) -> CondaLock:
+    path = declaration.project.root / declaration.conda_lock
+    old = CondaLock.read(path) if path.is_file() else CondaLock("", [])
+    platform = declaration.config.platform or old.platform or conda.this_platform()
+    return CondaLock(platform, old.packages if platform == old.platform and not upgrade else [])
+
+
+def _made_from(
+    declaration: Declaration, conda_text: str, upstreams: Mapping[str, Upstream]
+) -> dict[str, str]:
+    """The header of the Python lock."""
+    made_from = {"declaration": digest(python_spec(declaration))}
+    if declaration.has_conda:
+        made_from["conda layer"] = digest(conda_text)
+    for name in filter(upstreams.__contains__, declaration.upstreams):
+        made_from[f"upstream {name}"] = requirements_digest(upstreams[name])
+    return made_from
+
+
+def _stale_file(declaration: Declaration, upstreams: Mapping[str, Upstream]) -> tuple[str, str] | None:
+    expected = {}
+    if declaration.has_conda:
+        expected[declaration.conda_lock] = {"declaration": digest(conda_spec(declaration))}
+    expected[declaration.python_lock] = _made_from(
+        declaration, _text(declaration, declaration.conda_lock), upstreams
+    )
+    if any(build.requirement for build in declaration.config.build):
+        expected[declaration.source_lock] = {}
+    for path, made_from in expected.items():
+        if not (text := _text(declaration, path)):
+            return path, f"the environment `{declaration.name}` is not locked yet"
+        if "\n<<<<<<< " in text:
+            return path, "holds a merge conflict"
+        header = pins.parse_header(text)
+        for key in (key for key, value in made_from.items() if header.get(key) != value):
+            what = f"the requirements of the {key} have" if key.startswith("upstream") else f"the {key} has"
+            return path, f"{what} changed since `{declaration.name}` was locked"
+    return None
+
+
+def _stale_uv_lock(declaration: Declaration) -> tuple[str, str] | None:
+    # Offline, a lock that fits is confirmed at once. One that does not is refused, or cannot be solved.
+    command = [uv(), "lock", "--check", "--offline"]
+    done = subprocess.run(command, cwd=declaration.project.root, env=uv_environ(), capture_output=True)
+    return (
+        ("uv.lock", "`uv lock --check` finds that it does not fit the workspace") if done.returncode else None
+    )
+
+
+def _text(declaration: Declaration, path: str) -> str:
+    file = declaration.project.root / path
+    return read_text(file) if file.is_file() else ""

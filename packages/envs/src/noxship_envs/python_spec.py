@@ -1,0 +1,136 @@
+"""What the Python layer is asked to hold. A lock is stale when the hash of this has changed."""
+
+import os
+import re
+from typing import Any
+
+from msgspec import Struct
+from packaging.requirements import InvalidRequirement, Requirement
+
+from noxship_core import UserError, unversioned
+from noxship_core.files import digest, read_text
+from noxship_core.workspace import Member, package_name, setting
+from noxship_envs.conda_spec import environment_file
+from noxship_envs.declaration import Declaration
+from noxship_envs.requirements import Requirements
+
+WORKSPACE_SETTINGS = (
+    *("override-dependencies", "constraint-dependencies", "exclude-dependencies", "dependency-metadata"),
+    *("build-constraint-dependencies", "prerelease", "resolution", "exclude-newer"),
+)
+"""The keys of `[tool.uv]` that shape the resolution of the workspace's members and groups."""
+
+
+class PythonSpec(Struct, frozen=True):
+    wanted: list[str]
+    constraints: list[str]
+    options: list[str]
+    overrides: list[str]
+    excludes: list[str]
+    sources: list[str]
+    """The requirements that are built from source."""
+    no_deps: list[str]
+    indexes: dict[str, str]
+    """URLs, by package."""
+    upstreams: dict[str, str]
+    workspace: object
+    python: str | None
+    cuda: str | None
+
+
+def python_spec(declaration: Declaration) -> PythonSpec:
+    config, project, listed = declaration.config, declaration.project, Requirements()
+    listed.read(project, list(config.requirements))
+    listed.read(project, environment_file(declaration).pip, os.path.dirname(config.conda_file or ""))  # noqa: PTH120
+    sources = [build.requirement for build in config.build if build.requirement]
+    for key, entries in (("build", sources), ("no-deps", config.no_deps), ("overrides", config.overrides)):
+        for entry in entries:
+            _check_named(entry, f"{declaration.place}.{key}")
+    # Suites and probes run pytest, and a build with no isolation finds its backend here or not at all.
+    tools = ["pytest", *(["setuptools"] if config.build else [])]
+    return PythonSpec(
+        wanted=sorted({*listed.wanted, *tools}),
+        constraints=sorted(listed.constraints),
+        options=listed.options,
+        overrides=sorted(config.overrides),
+        excludes=sorted(map(package_name, config.excludes)),
+        sources=sorted(sources),
+        no_deps=sorted(config.no_deps),
+        indexes={package_name(name): index.url for index in config.indexes for name in index.packages},
+        upstreams=declaration.upstreams,
+        workspace=_workspace(declaration) if declaration.uses_workspace else None,
+        python=config.python,
+        cuda=config.cuda,
+    )
+
+
+def requires_python(declaration: Declaration) -> str:
+    """The versions that every chosen member can run on, as one specifier. Empty if none says."""
+    documents = [declaration.project.pyproject, *(member.pyproject for member in declaration.members)]
+    return ",".join(
+        sorted(set(filter(None, (setting(each, "project.requires-python") for each in documents))))
+    )
+
+
+def workspace_indexes(declaration: Declaration) -> dict[str, str]:
+    """The URLs that `[tool.uv.sources]` chooses, by package."""
+    documents = [declaration.project.pyproject, *(member.pyproject for member in declaration.members)]
+    urls = {
+        index.get("name"): index["url"]
+        for each in documents
+        for index in setting(each, "tool.uv.index") or []
+    }
+    return {
+        package_name(name): urls[source["index"]]
+        for each in (documents if declaration.uses_workspace else [])
+        for name, source in (setting(each, "tool.uv.sources") or {}).items()
+        if isinstance(source, dict) and source.get("index") in urls
+    }
+
+
+def _workspace(declaration: Declaration) -> dict[str, Any]:
+    """What the members ask of third parties, without their own versions and their pins on each other."""
+    project = declaration.project
+    owners = [Member("", ".", project.pyproject), *declaration.members]
+    requirements = set()
+    for entry in (entry for owner in owners for entry in owner.requirements()):
+        if package_name(entry) not in project.members:
+            requirements.add("".join(entry.split()))
+        elif extras := re.match(r"[^;]*\]", entry):
+            requirements.add(extras[0])
+    sources = (
+        item for owner in owners for item in (setting(owner.pyproject, "tool.uv.sources") or {}).items()
+    )
+    return {
+        "requirements": sorted(requirements),
+        "files": [
+            _legacy_files(declaration, member)
+            for member in declaration.members
+            if declaration.requirement_files(member)
+        ],
+        "chosen": [
+            declaration.config.members,
+            declaration.config.extras,
+            sorted({g for _, g in declaration.groups}),
+        ],
+        "sources": [item for item in sources if package_name(item[0]) not in project.members],
+        "settings": [setting(project.pyproject, f"tool.uv.{key}") for key in WORKSPACE_SETTINGS],
+        "python": requires_python(declaration),
+    }
+
+
+def _legacy_files(declaration: Declaration, member: Member) -> list[str]:
+    root = declaration.project.root
+    paths = sorted(path for pattern in declaration.requirement_files(member) for path in root.glob(pattern))
+    return [
+        digest(unversioned.version_file(path) if path.stem == "setup" else read_text(path)) for path in paths
+    ]
+
+
+def _check_named(entry: str, place: str) -> None:
+    try:
+        Requirement(entry)
+    except InvalidRequirement:
+        raise UserError(
+            place, f"`{entry}` is not a requirement", "Write `NAME==VERSION` or `NAME @ URL`."
+        ) from None

@@ -1,0 +1,41 @@
+"""Requirements as pip reads them, with `-r` and `-c` files followed to their end."""
+
+import os
+import re
+
+from msgspec import Struct
+
+from noxship_core import Project, UserError
+from noxship_core.files import read_text
+
+_INCLUDE = re.compile(r"(?:-(r|c)|--(r|c)(?:equirement|onstraint)=?)\s*(.+)")
+
+
+class Requirements(Struct):
+    wanted: list[str] = []
+    constraints: list[str] = []
+    options: list[str] = []
+    """Lines such as `--find-links URL`, which hold for the installation as they do for the lock."""
+    files: list[str] = []
+
+    def read(self, project: Project, lines: list[str], folder: str = "", constraining: bool = False) -> None:
+        """Add `lines`, which stand in a file in `folder`."""
+        for line in filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)):
+            if include := _INCLUDE.fullmatch(line):
+                path = os.path.join(folder, include[3].strip("\"'"))  # noqa: PTH118
+                self._include(project, path, constraining or "c" in include.group(1, 2))
+            elif line.startswith("-") and not line.startswith(("-e", "--editable")):
+                self.options.append(line)
+            else:
+                (self.constraints if constraining else self.wanted).append(line)
+
+    def _include(self, project: Project, path: str, constraining: bool) -> None:
+        if "://" in path:
+            raise UserError(
+                path, "a requirements file at a URL cannot be locked", "Keep a copy in the repository."
+            )
+        path = project.inside(path, "env")
+        if path not in self.files:
+            self.files.append(path)
+            lines = read_text(project.root / path).replace("\\\n", " ").splitlines()
+            self.read(project, lines, os.path.dirname(path), constraining)  # noqa: PTH120

@@ -1,0 +1,90 @@
+"""A patched upstream as a package: what it requires, and its files."""
+
+import tempfile
+import tomllib
+import zipfile
+from fnmatch import fnmatch
+from importlib.metadata import Distribution, PathDistribution
+from pathlib import Path
+
+from msgspec import Struct
+
+from noxship_core import Upstream, UserError
+from noxship_core.files import digest
+from noxship_core.git import Git
+from noxship_core.workspace import package_name
+from noxship_envs.declaration import LEGACY_FILES, states_requirements
+
+
+class Metadata(Struct, frozen=True):
+    """As much of a package as a resolver needs."""
+
+    name: str
+    version: str | None
+    requires: list[str]
+
+    @classmethod
+    def of(cls, distribution: Distribution) -> "Metadata":
+        return cls(package_name(distribution.name), distribution.version, distribution.requires or [])
+
+
+def wheel_distribution(wheel: str | Path) -> Distribution:
+    info = next(entry for entry in zipfile.Path(wheel).iterdir() if entry.name.endswith(".dist-info"))
+    return PathDistribution(info)
+
+
+def metadata(upstream: Upstream) -> Metadata | None:
+    """None where only running the upstream's build would tell."""
+    if upstream.wheel:
+        return Metadata.of(wheel_distribution(upstream.wheel))
+    text = _git(upstream).ask("cat-file", "blob", f"{upstream.tree}:{Path(upstream.root, 'pyproject.toml')}")
+    try:
+        pyproject = tomllib.loads((text or "").removeprefix("\ufeff"))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(
+            upstream.name, f"its pyproject.toml is not valid: {error}", "Mend the patch."
+        ) from None
+    if not states_requirements(pyproject):
+        return None
+    project = pyproject["project"]
+    requires = list(project.get("dependencies", []))
+    for extra, entries in project.get("optional-dependencies", {}).items():
+        requires += [_for_extra(entry, extra) for entry in entries]
+    return Metadata(package_name(project["name"]), project.get("version"), requires)
+
+
+def requirements_digest(upstream: Upstream) -> str:
+    """Changes with the upstream's requirements, and not with its code."""
+    if stated := metadata(upstream):
+        return digest([stated.name, sorted(stated.requires)])
+    entries = _git(upstream).paths("ls-tree", "-r", "-z", _project_tree(upstream))
+    names = ("pyproject.toml", *LEGACY_FILES)
+    return digest(
+        [entry for entry in entries if any(fnmatch(entry.partition("\t")[2], name) for name in names)]
+    )
+
+
+def export(upstream: Upstream, folder: Path) -> Path:
+    """Write the patched tree into `folder`, and return the Python project in it."""
+    folder.mkdir(parents=True)
+    # `git archive` would leave out what the upstream marks as export-ignore.
+    with tempfile.TemporaryDirectory() as scratch:
+        git = Git(
+            folder, {"GIT_DIR": upstream.git_dir, "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": f"{scratch}/index"}
+        )
+        git("read-tree", upstream.tree)
+        git("-c", "core.autocrlf=false", "checkout-index", "--all")
+    return folder / upstream.root
+
+
+def _git(upstream: Upstream) -> Git:
+    return Git(Path(upstream.git_dir), {"GIT_DIR": "."})
+
+
+def _project_tree(upstream: Upstream) -> str:
+    return f"{upstream.tree}:{upstream.root}" if upstream.root else upstream.tree
+
+
+def _for_extra(requirement: str, extra: str) -> str:
+    wanted, _, marker = requirement.partition(";")
+    return f"{wanted} ; " + (f"({marker.strip()}) and " if marker else "") + f'extra == "{extra}"'
