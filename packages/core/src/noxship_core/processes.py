@@ -75,6 +75,12 @@ def stopped_children() -> Iterator[None]:
     _stopping.clear()
 
 
+def pause(seconds: float) -> None:
+    """Sleep in a step's thread, which signals do not reach, and still heed an interrupt."""
+    if _stopping.wait(seconds):
+        raise KeyboardInterrupt
+
+
 def _end(processes: list[subprocess.Popen[bytes]]) -> None:
     for number in (signal.SIGTERM, signal.SIGKILL):
         for process in processes:
@@ -83,6 +89,13 @@ def _end(processes: list[subprocess.Popen[bytes]]) -> None:
         for process in processes:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(GRACE_SECONDS)
+
+
+def tail(path: Path, lines: int = 20) -> str:
+    """The end of a log, fit to be shown."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 400 * lines))
+        return redact("\n".join(file.read().decode(errors="replace").splitlines()[-lines:]))
 
 
 class Log:
@@ -103,9 +116,7 @@ class Log:
         self._on_progress(redact(text))
 
     def tail(self, lines: int = 20) -> str:
-        with self.path.open("rb") as file:
-            file.seek(max(0, self.path.stat().st_size - 400 * lines))
-            return redact("\n".join(file.read().decode(errors="replace").splitlines()[-lines:]))
+        return tail(self.path, lines)
 
     def run(
         self,
