@@ -23,6 +23,7 @@ def steps(project: Project) -> list[Step]:
             inputs=declaration.inputs(),
             settings=declaration.config,
             machine=partial(_machine, declaration),
+            release=declaration.config.release,
         )
         for declaration in declarations(project)
     ]

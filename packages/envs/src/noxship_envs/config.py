@@ -56,6 +56,7 @@ class EnvConfig(Table):
 
     imports: tuple[str, ...] = ()
     variables: dict[str, str] = {}
+    release: bool = True
 
     def __post_init__(self) -> None:
         for key, pattern, example in (

@@ -79,8 +79,9 @@ class Plan:
 
     @cached_property
     def on_demand(self) -> set[str]:
-        """Environments that other steps run in. A machine builds those that its steps need."""
-        return {need for step in self.steps for need in step.needs if need.startswith("env-")}
+        """Environments that other steps run in, or that no release wants. Each is built only when needed."""
+        needed = {need for step in self.steps for need in step.needs if need.startswith("env-")}
+        return needed | {step.name for step in self.steps if step.kind == "env" and not step.release}
 
     @cached_property
     def release(self) -> list[str]:
