@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 import noxship_envs
+import noxship_parity
 import noxship_testing
 from noxship.own_sessions import SessionStep
 from noxship_core import Project, Step, UserError
@@ -25,7 +26,7 @@ def project_steps(project: Project) -> list[Step]:
 
     steps += noxship_testing.steps(project)
 
-    # parallel
+    steps += noxship_parity.steps(project)
 
     return steps
 

@@ -1,0 +1,116 @@
+"""Whether this machine has GPUs, which ones a run may use, and leases that keep two runs apart."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from noxship_core import UserError
+from noxship_core.processes import Log, pause
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+LEASES = Path("/tmp/noxship-gpu-leases")
+"""Not under TMPDIR or a home folder: every user of the machine must see the same files."""
+
+_DRIVER = Path("/proc/driver/nvidia/version")
+_MEND = f"Mend the driver or {VISIBLE}. To run on the CPU on purpose, set {VISIBLE} to nothing."
+
+
+class Gpu(Struct, frozen=True):
+    selector: str
+    """What stands for it in CUDA_VISIBLE_DEVICES."""
+    uuid: str
+    name: str
+
+
+def present() -> bool:
+    """Whether a GPU is here or was asked for. It may still be unusable, which is then an error."""
+    if VISIBLE in os.environ:
+        return bool(_selectors())
+    return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/nvidia-smi").exists()
+
+
+def identity() -> list[str]:
+    """Changes with the GPUs and their driver, and is read without starting a process."""
+    cards = sorted(path.name for path in Path("/dev").glob("nvidia[0-9]*"))
+    return [*cards, *_selectors(), _DRIVER.read_text() if _DRIVER.exists() else ""]
+
+
+def visible(log: Log) -> list[Gpu]:
+    rows = [[field.strip() for field in line.split(",", 2)] for line in _query(log).splitlines()]
+    installed = {row[0]: Gpu(row[1], row[1], row[2]) for row in rows if len(row) == 3}
+    if not installed:
+        raise log.error("nvidia-smi", "lists no usable GPU, although one is present or asked for", _MEND)
+    if VISIBLE not in os.environ:
+        return list(installed.values())
+    return list({gpu.uuid: gpu for gpu in (_select(word, installed) for word in _selectors())}.values())
+
+
+@contextmanager
+def leased(gpus: list[Gpu], wanted: int, log: Log) -> Iterator[list[Gpu]]:
+    """Hold `wanted` of the GPUs, or all if there are fewer. The kernel frees a dead run's leases."""
+    wanted, waiting = min(wanted, len(gpus)), False
+    while True:
+        with ExitStack() as leases:
+            held: list[Gpu] = []
+            for gpu in gpus:
+                if len(held) < wanted and _try_lease(gpu, leases):
+                    held.append(gpu)
+            if len(held) == wanted:
+                yield held
+                return
+        # All or none: two runs that each kept a part would wait for each other for ever.
+        if not waiting:
+            log.progress(f"waiting for another run to free GPUs: {len(held)} free, {wanted} needed")
+            waiting = True
+        pause(0.5 + os.urandom(1)[0] / 512)
+
+
+def _try_lease(gpu: Gpu, leases: ExitStack) -> bool:
+    import fcntl
+
+    if not LEASES.is_dir():
+        LEASES.mkdir(exist_ok=True)
+        LEASES.chmod(0o1777)
+    # A folder, because Linux forbids opening another user's file in /tmp with O_CREAT.
+    (lease := LEASES / gpu.uuid.replace("/", "-")).mkdir(exist_ok=True)
+    descriptor = os.open(lease, os.O_RDONLY)
+    leases.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _query(log: Log) -> str:
+    command = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
+    try:
+        done = log.run(command, capture=True, timeout=60)
+    except (UserError, subprocess.TimeoutExpired) as error:
+        log.write(str(error))
+        return ""
+    log.write(done.stdout)
+    return "" if done.returncode else done.stdout
+
+
+def _selectors() -> list[str]:
+    """As CUDA reads the variable: nothing counts after an empty or negative entry."""
+    words = []
+    for word in map(str.strip, os.environ.get(VISIBLE, "").split(",")):
+        if not word or word.startswith("-") or word.lower() in ("none", "nodevfiles"):
+            break
+        words.append(word)
+    return words
+
+
+def _select(word: str, installed: dict[str, Gpu]) -> Gpu:
+    if word.startswith("MIG-"):
+        return Gpu(word, word, "MIG instance")
+    for index, gpu in installed.items():
+        if word == index or (word.startswith("GPU-") and gpu.uuid.startswith(word)):
+            return Gpu(word, gpu.uuid, gpu.name)
+    raise UserError(VISIBLE, f"there is no GPU `{word}`; nvidia-smi lists {', '.join(installed)}", _MEND)

@@ -1,0 +1,136 @@
+"""Jobs on this machine, forked from one process that has done the imports."""
+
+import json
+import select
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO
+
+from noxship_core import Environment, Run, UserError
+from noxship_core.processes import child, cores
+from noxship_parity import gpus
+from noxship_parity.config import Check, Device
+from noxship_parity.jobs import WORKER, Job, Process, variables_of, workload_of
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+LOCAL_VARIABLES = {
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_RAS_ENABLE": "0",  # Its one fixed port cannot serve several jobs.
+}
+IMPORT_SECONDS = 300
+
+
+class Seats:
+    """Hands out GPUs or cores: one to each rank, or all to a layout that has more ranks than that."""
+
+    def __init__(self, count: int, sharers: int) -> None:
+        self._all, self._sharers = list(range(count)), sharers
+        self.taken: dict[str, list[int]] = {}
+
+    def take(self, holder: str, ranks: int) -> list[int] | None:
+        """The seats, or None if the holder has to wait."""
+        busy = {seat for seats in self.taken.values() for seat in seats}
+        free = [seat for seat in self._all if seat not in busy]
+        if ranks <= len(free):
+            self.taken[holder] = free[:ranks]
+        elif ranks > len(self._all) and len(self.taken) < self._sharers:
+            self.taken[holder] = self._all
+        return self.taken.get(holder)
+
+
+class Local:
+    def __init__(self, check: Check, device: Device, run: Run, widest: int) -> None:
+        self._check, self._device, self._run, self._widest = check, device, run, widest
+        self.environment: Environment = run.environment(check.envs[device])
+        self._gpus: list[gpus.Gpu] = []
+
+    @contextmanager
+    def opened(self) -> Iterator["Local"]:
+        with ExitStack() as stack:
+            if self._device == "cuda":
+                log = self._run.log
+                self._gpus = stack.enter_context(gpus.leased(gpus.visible(log), self._widest, log))
+            self._requests, self._replies = stack.enter_context(self._server())
+            yield self
+
+    @property
+    def description(self) -> str:
+        if self._device == "cpu":
+            return "cpu" if self._check.command else "cpu (gloo)"
+        cards = f"{len(self._gpus)} {' and '.join(dict.fromkeys(gpu.name for gpu in self._gpus))}"
+        placing = f"ranks share {cards}" if self._widest > len(self._gpus) else f"one rank a GPU, {cards}"
+        return f"cuda ({placing})" if self._check.command else f"cuda (NCCL, {placing})"
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Job]:
+        at_once = self._check.jobs or 1
+        seats = Seats(len(self._gpus) or cores(), at_once)
+        # Two copies of a script may well want the same port or file, unless its owner says otherwise.
+        most = at_once if self._check.command else len(jobs)
+        waiting, running = list(jobs), dict[str, Job]()
+        while waiting or running:
+            while waiting and len(running) < most:
+                if not (taken := seats.take(file := str(waiting[0].file), waiting[0].layout.ranks)):
+                    break
+                running[file] = waiting.pop(0)
+                self._start(running[file], taken)
+            if not (reply := self._replies.readline()):
+                raise self._error("lost the process that forks the layouts")
+            del seats.taken[file := json.loads(reply)]
+            yield running.pop(file)
+
+    def processes(self, job: Job, variables: dict[str, str]) -> list[Process]:
+        if self._check.command:
+            return job.launch(job.user_command(nodes=1), variables)
+        command = [] if self._check.fork else job.rank_command(self.environment.python)
+        ranks = job.layout.ranks
+        return [
+            Process(
+                str(job.folder / f"rank-{rank}.log"),
+                command,
+                {**variables, "RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(ranks)},
+            )
+            for rank in range(ranks)
+        ]
+
+    def _start(self, job: Job, seats: list[int]) -> None:
+        selectors = [self._gpus[seat].selector for seat in seats] if self._gpus else []
+        processes = self.processes(job, {gpus.VISIBLE: ",".join(selectors)})
+        job.write(processes, share_gpus=0 < len(selectors) < job.layout.ranks)
+        with suppress(BrokenPipeError):  # The missing reply reports it.
+            self._requests.write(f"{json.dumps(str(job.file))}\n".encode())
+
+    @contextmanager
+    def _server(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        check, log = self._check, self._run.log
+        workload = workload_of(check) if check.fork else ""
+        hidden = {gpus.VISIBLE: ""} if self._device == "cpu" else {}
+        log.progress("importing the workload" if workload else "starting")
+        with (
+            log.path.open("ab") as errors,
+            child(
+                [self.environment.python, WORKER, "serve", workload],
+                cwd=self._run.project.root,
+                env=self.environment.environ(LOCAL_VARIABLES | hidden | variables_of(check)),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                bufsize=0,
+            ) as server,
+        ):
+            assert server.stdin
+            assert server.stdout
+            with server.stdin, server.stdout:
+                seconds = max(IMPORT_SECONDS, check.timeout)
+                if not select.select([server.stdout], [], [], seconds)[0]:
+                    raise self._error(f"was still importing the workload after {seconds:g} s")
+                if not server.stdout.readline():
+                    raise self._error("cannot import the workload")
+                yield server.stdin, server.stdout
+
+    def _error(self, cause: str) -> UserError:
+        mend = "Mend the workload, or add what it lacks to the environment."
+        return self._run.log.error(f"the environment {self.environment.name}", cause, mend)

@@ -1,0 +1,32 @@
+"""Inside a Slurm allocation: tell the ranks where to meet, and start them."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+
+from .supervisor import supervise
+
+
+def batch(job_file: str) -> None:
+    """The batch script. Slurm runs it on the allocation's first node, where rank 0 will be."""
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        port = probe.getsockname()[1]
+    os.environ.update(MASTER_ADDR=socket.gethostname(), MASTER_PORT=str(port))
+    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):  # The submitting shell's would outrank Slurm's.
+        os.environ.pop(name, None)
+    supervise(Path(job_file))
+
+
+def torchrun(job_file: str, nodes: str, per_node: str) -> None:
+    """One node's torchrun. Only here, under srun, is the node's number known."""
+    options = [
+        f"--nnodes={nodes}",
+        f"--nproc-per-node={per_node}",
+        f"--node-rank={os.environ['SLURM_NODEID']}",
+        f"--master-addr={os.environ['MASTER_ADDR']}",
+        f"--master-port={os.environ['MASTER_PORT']}",
+    ]
+    rank = [str(Path(__file__).with_name("__main__.py")), "rank", job_file]
+    os.execv(sys.executable, [sys.executable, "-m", "torch.distributed.run", *options, *rank])

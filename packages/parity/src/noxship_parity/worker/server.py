@@ -1,0 +1,65 @@
+"""Import torch and the workload once, then fork a supervisor for each job.
+
+Standard input brings one job file a line; standard output returns the file when its job is over.
+The end of the input, which also comes when noxship is killed, stops everything.
+"""
+
+import gc
+import json
+import os
+import select
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+from . import supervisor
+
+
+def serve(workload: str) -> None:
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # What an import prints belongs in the log, not among the replies.
+    supervisor.adopt_orphans()
+    if workload:
+        preload(workload)
+    print("ready", file=replies)
+    supervisor.exit_on_sigterm()
+    running: dict[int, str] = {}
+    unread = b""
+    try:
+        while True:
+            if select.select([0], [], [], supervisor.POLL_SECONDS)[0]:
+                if not (received := os.read(0, 1 << 16)):
+                    return
+                *lines, unread = (unread + received).split(b"\n")
+                for job in map(json.loads, lines):
+                    running[supervisor.fork(supervisor.supervise, Path(job))] = job
+            for pid in list(running):
+                if os.waitpid(pid, os.WNOHANG)[0]:
+                    print(json.dumps(running.pop(pid)), file=replies)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for pid in running:
+            os.kill(pid, signal.SIGTERM)
+        for pid in running:
+            os.waitpid(pid, 0)
+        supervisor.kill_descendants()
+        os._exit(0)  # Tearing torch down takes a second and serves nobody.
+
+
+def preload(workload: str) -> None:
+    gc.disable()
+    import torch
+
+    from .rank import load_workload
+
+    load_workload(workload)
+    if torch.cuda.is_initialized():
+        sys.exit(
+            f"Importing {workload} initialises CUDA, which a forked rank cannot use. "
+            "Move that call into the function, or set `fork = false`."
+        )
+    gc.freeze()  # A collection in a rank would otherwise copy every page that the imports filled.
+    gc.enable()

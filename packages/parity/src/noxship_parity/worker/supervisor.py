@@ -1,0 +1,159 @@
+"""Run one job's processes to their end or their time limit, and leave none behind."""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+POLL_SECONDS = 0.01
+GRACE_SECONDS = 2
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def supervise(job_file: Path) -> None:
+    """Write `exit.json`: the first process that failed and its status, or that time ran out."""
+    exit_on_sigterm()
+    _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+    adopt_orphans()
+    job = json.loads(job_file.read_text())
+    running: dict[int, str] = {}
+    try:
+        for process in job["processes"]:
+            running[fork(_become, job_file, process)] = process["log"]
+        ended = _wait(running, job["timeout"])
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        _stop(list(running))
+    job_file.with_name("exit.json").write_text(json.dumps(ended))
+
+
+def exit_on_sigterm() -> None:
+    """Leave through the `finally` blocks, and let no second signal cut them short."""
+
+    def leave(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        sys.exit(1)
+
+    signal.signal(signal.SIGTERM, leave)
+
+
+def log_to(path: str) -> None:
+    log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+
+
+def fork(function: Callable[..., None], *arguments: object) -> int:
+    """Call `function` in a child that leads its own process group and never returns."""
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        os.setpgid(0, 0)
+        function(*arguments)
+        status = 0
+    except SystemExit as leaving:
+        print(f"sys.exit({leaving.code!r})", file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+
+
+def adopt_orphans() -> None:
+    """Inherit descendants that left their process group, as torchrun's workers do."""
+    _prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+
+def kill_descendants() -> None:
+    """Kill the children; their children become ours, so repeat until there are none."""
+    while children := _children():
+        for pid in children:
+            os.kill(pid, signal.SIGKILL)
+        for pid in children:
+            os.waitpid(pid, 0)
+
+
+def _become(job_file: Path, process: dict[str, Any]) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    log_to(process["log"])
+    os.environ.update(process["variables"])
+    if command := process["command"]:
+        try:
+            os.execvp(command[0], command)
+        except OSError as error:
+            print(f"cannot run {command[0]}: {error.strerror}", flush=True)
+            os._exit(127)
+    from .rank import rank
+
+    rank(str(job_file))
+
+
+def _wait(running: dict[int, str], seconds: float) -> dict[str, Any]:
+    """Blocks rather than polls, so as to see who failed first: its peers fail moments later."""
+
+    def expire(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, expire)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        while running:
+            pid, status = os.wait()
+            if (log := running.pop(pid, None)) and status:
+                return {"status": os.waitstatus_to_exitcode(status), "log": log}
+        return {}
+    except TimeoutError:
+        return {"timed_out": True}
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _stop(running: list[int]) -> None:
+    """SIGTERM first: a rank then logs where it stands, and a launcher stops its workers."""
+    _signal_groups(running, signal.SIGTERM)
+    deadline = time.monotonic() + GRACE_SECONDS
+    with contextlib.suppress(ChildProcessError):  # No child is left.
+        while running and time.monotonic() < deadline:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                time.sleep(POLL_SECONDS)
+    _signal_groups(running, signal.SIGKILL)
+    kill_descendants()
+
+
+def _signal_groups(groups: list[int], number: int) -> None:
+    for group in groups:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+
+
+def _children() -> list[int]:
+    """Read from every process's `stat`: not all kernels have /proc/PID/task/TID/children."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except (ChildProcessError, AttributeError):  # The usual case; macOS may lack waitid.
+        return []
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(stat.parent.name))
+    return found
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
