@@ -49,12 +49,12 @@ class Builder:
         """Install what differs from the last finished build, and the `damaged` packages again."""
         self._refuse_the_impossible()
         layout, layer = self.layout, PythonLayer(self.declaration, self.installers, self.layout)
-        before, after = layout.begin(), Contents()
+        before, after = layout.begin(), Contents(str(layout.folder))
         base = self._base(before, after, [package.name for package in damaged if package.layer == "conda"])
         after.base = digest(base)
         if after.base != before.base or not layout.python.exists():
             interpreter.create_venv(self.installers, layout, base)
-            before = Contents()
+            before = Contents(str(layout.folder))
         beneath = distributions(base.folders) if self.stand_in or self.uses_conda else {}
         if self.stand_in or self.uses_conda:
             interpreter.expose(layout, base, beneath)
@@ -121,10 +121,9 @@ class Builder:
             python = self.stand_in or interpreter.plain_python(self.declaration, self.installers)
             return interpreter.describe(self.installers, python, own_packages_only=not self.stand_in)
         lock = self._conda_lock()
-        after.conda = digest(lock)
-        # Another Python has another site-packages, and a prefix that has moved holds its old path.
-        after.prefix = f"{prefix}/lib/python{lock.python}"
-        if after.prefix != before.prefix or not (prefix / "bin" / "python").exists():
+        after.conda, after.conda_python = digest(lock), lock.python
+        # Another Python has another site-packages, into which rattler would not move what stays.
+        if after.conda_python != before.conda_python or not (prefix / "bin" / "python").exists():
             remove(prefix)
         if after.conda != before.conda or damaged or not prefix.exists():
             conda.install(self.installers, conda_spec(self.declaration), lock, prefix, damaged)

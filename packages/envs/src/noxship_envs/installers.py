@@ -2,12 +2,14 @@
 
 import errno
 import re
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from noxship_core import UserError
+from noxship_core.errors import redact
 from noxship_core.processes import Command, Log, inherited, uv
 from noxship_envs.declaration import Declaration
 
@@ -68,7 +70,8 @@ class Installers:
         start = self.log.path.stat().st_size
         done = self.log.run(command, cwd=self.root, env=env, capture=True)
         if done.returncode:
-            raise self._error(doing, self.log.path.read_bytes()[start:].decode(errors="replace"), mend)
+            entry = self.log.path.read_bytes()[start:].decode(errors="replace")
+            raise self._error(doing, entry.removeprefix(redact(f"$ {shlex.join(map(str, command))}\n")), mend)
         return done.stdout
 
     @contextmanager
@@ -89,9 +92,9 @@ class Installers:
         )
         if shutil.disk_usage(self.log.path.parent).free < _NEARLY_NOTHING:  # Then the log could not say so.
             cause, mend = _DISK_FULL
-        error = self.log.error(self.place, ": ".join(filter(None, [f"{doing} failed", cause])), mend)
+        detail = "\n".join([*said.strip().splitlines()[-20:], f"Full log: {self.log.path}"])
         kind = UnsolvableError if "No solution found" in said else UserError
-        return kind(error.place, error.cause, error.mend, error.detail)
+        return kind(self.place, ": ".join(filter(None, [f"{doing} failed", cause])), mend, detail)
 
 
 def uv_environ() -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Where an environment's parts are, and the record of what has been put there."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -13,8 +14,10 @@ from noxship_core.files import digest, write_atomic
 class Contents(Struct):
     """What a finished build installed. The next one starts from this, and installs the difference."""
 
+    folder: str
+    """Programs hold this path, so an environment that has moved is of no use."""
     conda: str = ""
-    prefix: str = ""
+    conda_python: str = ""
     base: str = ""
     """The interpreter beneath the venv."""
     packages: dict[str, str] = {}
@@ -41,13 +44,12 @@ class Layout:
         for marker in self.folder.glob("finished-*.json"):
             text = marker.read_bytes()
             marker.unlink()
-            try:
-                return msgspec.json.decode(text, type=Contents)
-            except msgspec.DecodeError:
-                break
+            with suppress(msgspec.DecodeError):
+                if (contents := msgspec.json.decode(text, type=Contents)).folder == str(self.folder):
+                    return contents
         remove(self.folder)
         self.folder.mkdir(parents=True)
-        return Contents()
+        return Contents(str(self.folder))
 
     def finish(self, contents: Contents) -> Path:
         """Write the marker. Its name tells what was built, so that no other build's receipt fits it."""

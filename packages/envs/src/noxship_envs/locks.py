@@ -104,9 +104,10 @@ def _solve(
         if upgrade
         else _text(declaration, declaration.python_lock) + _text(declaration, declaration.source_lock)
     )
-    resolved = Resolution(declaration, spec, installers, scratch).resolve(beneath, upstreams, kept)
+    resolution = Resolution(declaration, spec, installers, scratch)
+    resolved = resolution.resolve(beneath, upstreams, kept)
     sources = [pin for pin in resolved if pin.name in map(package_name, spec.sources)]
-    header = pins.render_header(_made_from(declaration, conda_text, upstreams))
+    header = pins.render_header(_made_from(declaration, conda_text, upstreams) | resolution.commits)
     return {
         declaration.conda_lock: conda_text,
         declaration.source_lock: pins.render_header({}) + pins.render(sources) if sources else "",

@@ -22,6 +22,7 @@ from packaging.version import Version
 
 from noxship_core import Upstream, UserError
 from noxship_core.config import read_toml
+from noxship_core.files import digest
 from noxship_core.workspace import package_name, setting
 from noxship_envs import cuda, pins, upstreams
 from noxship_envs.declaration import Declaration
@@ -42,6 +43,8 @@ _INDEX_SETTINGS = (
     ),
     *("allow-insecure-host", "native-tls", "system-certs", "offline"),
 )
+_LOCAL = re.compile(r"^(-e |[\w.-]+ @ |)((?:file://|[./]).*?|(?<=-e )[^:]+?)(?= ;|$)")
+_GIT_URL = re.compile(r"(git\+\w+://[^/\s]*/[^@#\s]*)(?:@([^#\s]+))?")
 _TARGETS = {
     "linux-64": "x86_64-manylinux_{glibc}",
     "linux-aarch64": "aarch64-manylinux_{glibc}",
@@ -71,14 +74,17 @@ class Resolution:
         # A URL's version is not known until it is built, so no other package's bound may judge it.
         self.overrides = [*spec.overrides, *(entry for entry in self.bare if Requirement(entry).url)]
         self.arguments = [f"--no-binary={package_name(entry)}" for entry in spec.sources]
+        self.commits: dict[str, str] = {}
+        """What each git URL of the declaration stands for. uv would follow a branch at every resolution."""
 
     def resolve(self, beneath: Beneath | None, patched: Mapping[str, Upstream], kept: str) -> list[Pin]:
-        """The third-party pins. Those in the text `kept` stay where they still can."""
+        """The third-party pins. The versions and commits in the old lock `kept` stay where they can."""
         self._add_workspace()
         self._add_target(beneath)
         for name, extras in self.spec.upstreams.items():
             self._add_upstream(patched[name], extras, beneath)
         self._write("pyproject.toml", [tomlkit.dumps(self._pyproject())])
+        self.commits = pins.parse_header(kept)
         found = self._compile(kept)
         while barriers := self._barriers(found):
             self.constraints += barriers.values()
@@ -86,6 +92,7 @@ class Resolution:
                 found = self._compile(kept)
             except UnsolvableError as error:
                 raise self._wrong_cuda(found, list(barriers), error) from None
+        self.commits = _commits([*self.wanted, *self.overrides], found)
         return [self._portable(pin) for pin in found if not self._is_ours(pin)]
 
     def _add_workspace(self) -> None:
@@ -172,21 +179,29 @@ class Resolution:
         }
 
     def _compile(self, kept: str) -> list[Pin]:
-        output = self._write("pins.txt", [kept])
+        # With no hashes: uv would keep those too, although the package may now come from another index.
+        output = self._write("pins.txt", [pin.requirement for pin in pins.parse(kept) if pin.version])
         self.installers.uv(
             "resolving the Python layer",
             *("pip", "compile", "--quiet", "--generate-hashes", "--no-header", "--annotation-style=split"),
             *(f"--project={self.scratch}", f"--python={sys.executable}", f"--output-file={output}"),
             # uv splits the values of these three at spaces, so they are given as URLs.
             f"--constraints={self._write('constraints.txt', self.constraints).as_uri()}",
-            f"--overrides={self._write('overrides.txt', self.overrides).as_uri()}",
+            f"--overrides={self._write('overrides.txt', self._held(self.overrides)).as_uri()}",
             f"--excludes={self._write('excludes.txt', self.spec.excludes).as_uri()}",
-            self._write("wanted.txt", self.wanted),
+            self._write("wanted.txt", self._held(self.wanted)),
             self.scratch / "pyproject.toml",
             *self.arguments,
             mend="If a package cannot be built to learn its requirements, list it in `build` or `no-deps`.",
         )
         return pins.parse(output.read_text(encoding="utf-8"))
+
+    def _held(self, lines: list[str]) -> list[str]:
+        def hold(url: re.Match[str]) -> str:
+            commit = self.commits.get(f"git {digest(url[0])}")
+            return f"{url[1]}@{commit}" if commit else url[0]
+
+        return [_GIT_URL.sub(hold, line) for line in lines]
 
     def _barriers(self, found: list[Pin]) -> dict[str, str]:
         if not self.spec.cuda:
@@ -247,7 +262,12 @@ class Resolution:
         ]
         path = self.scratch / f"{name}-{version}-py3-none-any.whl"
         with zipfile.ZipFile(path, "w") as wheel:
-            wheel.writestr(f"{name}-{version}.dist-info/METADATA", "\n".join(fields) + "\n")
+            for file, text in (
+                ("METADATA", "\n".join(fields)),
+                ("WHEEL", "Wheel-Version: 1.0"),
+                ("RECORD", ""),
+            ):
+                wheel.writestr(f"{name}-{version}.dist-info/{file}", text + "\n")
         return path.as_uri()
 
     def _write(self, name: str, lines: list[str]) -> Path:
@@ -255,7 +275,10 @@ class Resolution:
         return self.scratch / name
 
 
-_LOCAL = re.compile(r"^(-e |[\w.-]+ @ |)((?:file://|[./]).*?|(?<=-e )[^:]+?)(?= ;|$)")
+def _commits(lines: list[str], found: list[Pin]) -> dict[str, str]:
+    resolved = {url[1]: url[2] for pin in found if (url := _GIT_URL.search(pin.requirement))}
+    declared = filter(None, map(_GIT_URL.search, lines))
+    return {f"git {digest(url[0])}": resolved[url[1]] for url in declared if url[1] in resolved}
 
 
 def _without_requirements(entry: str) -> dict[str, str]:

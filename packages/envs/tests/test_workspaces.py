@@ -1,0 +1,90 @@
+"""`default`, which a repository has without declaring it."""
+
+import subprocess
+
+import pytest
+
+from noxship_core import UserError
+from noxship_core.processes import uv
+from noxship_core.snapshot import Snapshot
+
+
+@pytest.fixture
+def workspace(lab, index):
+    for name in ("alpha", "linter", "fast"):
+        index.add(name, "1.0")
+    lab.name = "default"
+    lab.repo.configure('[dependency-groups]\ndev = ["linter"]\n').workspace(
+        low=["alpha"], high=["low==0.1.0"]
+    )
+    return lab
+
+
+def edit(repo, path, old, new):
+    assert old in repo.read(path)
+    repo.write({path: repo.read(path).replace(old, new)})
+
+
+def inputs(lab):
+    snapshot = Snapshot(lab.repo.project())
+    return [snapshot.digest(pattern) for pattern in lab.step().inputs]
+
+
+def test_members_are_editable_beside_the_dev_group(workspace):
+    assert workspace.stale() == ["stale-lock:default"]
+    assert workspace.lock().build() == {}
+    assert "packages" not in workspace.repo.read("locks/default.txt")
+    before = inputs(workspace)
+    workspace.repo.write({"packages/low/src/low/__init__.py": "ANSWER = 43\n"})
+    assert workspace.run("python", "-c", "import alpha, high, linter, low, pytest; print(low.ANSWER)") == "43"
+    assert inputs(workspace) == before
+
+
+def test_a_bump_leaves_the_lock_alone_and_a_new_requirement_does_not(workspace):
+    before = inputs(workspace.lock())
+    for member in ("low", "high"):
+        edit(workspace.repo, f"packages/{member}/pyproject.toml", "0.1.0", "0.2.0")
+    assert workspace.stale() == []
+    assert inputs(workspace) == before
+    edit(workspace.repo, "packages/low/pyproject.toml", "'alpha'", "'alpha', 'fast'")
+    assert workspace.stale() == ["stale-lock:default"]
+
+
+def test_an_environment_takes_chosen_members_and_extras(workspace):
+    extra = '[project.optional-dependencies]\nspeed = ["fast"]\n[build-system]'
+    edit(workspace.repo, "packages/low/pyproject.toml", "[build-system]", extra)
+    workspace.repo.configure('[tool.noxship.env.small]\nmembers = ["low"]\nextras = ["speed"]\n')
+    workspace.name = "small"
+    assert workspace.lock().build() == {}
+    installed = {path.name.partition("-")[0] for path in workspace.site.glob("*.dist-info")}
+    assert installed == {"alpha", "fast", "low", "pytest"}
+
+
+def test_a_tracked_uv_lock_is_the_lock(workspace):
+    subprocess.run([uv(), "lock", "--quiet"], cwd=workspace.repo.root, check=True)
+    assert workspace.lock().changed == []
+    assert workspace.build() == {}
+    workspace.run("python", "-c", "import alpha, high, linter, low, pytest")
+    assert not (workspace.repo.root / "locks").exists()
+    assert not (workspace.repo.root / ".venv").exists()
+
+    edit(workspace.repo, "packages/low/pyproject.toml", "'alpha'", "'alpha', 'fast'")
+    assert workspace.stale() == ["stale-lock:default"]
+    assert workspace.lock().changed == ["uv.lock"]
+    workspace.repo.configure('[tool.noxship.env.default]\nrequirements = ["fast"]\n')
+    with pytest.raises(UserError, match="`requirements` has no effect"):
+        workspace.stale()
+    workspace.repo.write({".gitignore": "uv.lock\n"})
+    assert workspace.lock().changed == ["locks/default.txt"]
+
+
+def test_a_patched_upstream_replaces_the_one_in_uv_lock(workspace, index):
+    index.add("trainer", "1.0")
+    edit(workspace.repo, "packages/low/pyproject.toml", "'alpha'", "'trainer'")
+    subprocess.run([uv(), "lock", "--quiet"], cwd=workspace.repo.root, check=True)
+    workspace.wheel_upstream("PATCHED = True")
+    workspace.repo.configure(
+        '[tool.noxship.upstream.trainer]\n[tool.noxship.env.default]\nupstreams = ["trainer"]'
+    )
+    assert workspace.build() == {}
+    assert workspace.value("trainer", "PATCHED") == "True"
