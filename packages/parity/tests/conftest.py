@@ -1,0 +1,73 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+import noxship_parity
+from noxship_core import Environment, Receipt, Result
+from noxship_parity import gpus
+
+# Stands for a training script: each test adds the lines that make it misbehave.
+TRAIN = """
+import json, os, subprocess, sys, time
+out, layout, variant = sys.argv[1], sys.argv[2], sys.argv[3:]
+with open("calls", "a") as calls:
+    print(layout, *variant, file=calls)
+numbers = {"loss": 2.0, "grad_norm": 3.0}
+%s
+with open(out, "w") as file:
+    json.dump(numbers, file)
+"""
+COMMAND = '["python", "train.py", "{out}", "tp{tp}-pp{pp}-cp{cp}-dp{dp}"%s]'
+
+
+class Checked:
+    """A repository with one parallel check, whose action runs in this interpreter's environment."""
+
+    def __init__(self, repo):
+        self.repo = repo
+
+    def table(self, toml, place='cpu-env = "here"'):
+        self.repo.write({"pyproject.toml": "[tool.noxship]\n"})
+        self.repo.configure(f"[tool.noxship.parallel.toy]\n{place}").configure(toml)
+        return self
+
+    def script(self, lines="", toml="ranks = [2]\nsizes = { tp = [1, 2], pp = [1, 2] }", more="", **place):
+        self.repo.write({"train.py": TRAIN % lines})
+        return self.table(f"command = {COMMAND % more}\n{toml}", **place)
+
+    def steps(self):
+        return noxship_parity.steps(self.repo.project())
+
+    def act(self, **fields):
+        self.repo.write({"calls": ""})
+        environment = Environment(
+            name="here", python=sys.executable, interpreter="", path=(str(Path(sys.executable).parent),)
+        )
+        receipt = Receipt(step="env-here", tree={}, machine={}, result=Result("", [], environment), seconds=0)
+        return self.steps()[0].action(self.repo.run(needs={"env-here": receipt.as_stored()}, **fields))
+
+    def calls(self):
+        return sorted(self.repo.read("calls").splitlines())
+
+
+@pytest.fixture
+def checked(repo):
+    return Checked(repo)
+
+
+@pytest.fixture
+def cards(tmp_path, monkeypatch):
+    """Puts a fake nvidia-smi on PATH, and keeps the leases apart from this machine's."""
+
+    def install(count, status=0):
+        rows = "".join(f"echo '{n}, GPU-{n}abc, Test Card'\n" for n in range(count))
+        program = tmp_path / "bin" / "nvidia-smi"
+        program.parent.mkdir(exist_ok=True)
+        program.write_text(f"#!/bin/sh\n{rows}exit {status}\n")
+        program.chmod(0o755)
+        monkeypatch.setenv("PATH", str(program.parent), prepend=":")
+
+    monkeypatch.delenv(gpus.VISIBLE, raising=False)
+    monkeypatch.setattr(gpus, "LEASES", tmp_path / "leases")
+    return install

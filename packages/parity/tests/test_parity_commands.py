@@ -1,0 +1,123 @@
+"""Whole checks on real processes, with a script in the place of a trainer."""
+
+from pathlib import Path
+
+import pytest
+
+from noxship_core import UserError
+
+BASELINE, DP, PP, TP = "tp1-pp1-cp1-dp1", "tp1-pp1-cp1-dp2", "tp1-pp2-cp1-dp1", "tp2-pp1-cp1-dp1"
+
+
+def test_a_command_runs_once_a_layout_and_variant(checked):
+    result = checked.script(
+        toml='layouts = ["tp2"]\nvariants = { mode = ["a", "b"] }', more=', "{mode}"'
+    ).act()
+    assert (result.summary, result.findings) == ("1 layout in 2 variants on cpu", [])
+    assert checked.calls() == [f"{BASELINE} a", f"{BASELINE} b", f"{TP} a", f"{TP} b"]
+    assert "grad_norm" in Path(result.report).read_text()
+
+
+def test_a_rerun_does_only_what_has_no_current_pass(checked):
+    checked.script(f'if layout == "{TP}" and not os.path.exists("mended"): numbers["loss"] = 2.2')
+    (finding,) = checked.act().findings
+    assert finding.message == "1 of 2 scalars is wrong in 1 of 3 layouts: exactly those with tp > 1"
+    assert "loss  2.2 for 2, off by 10%" in finding.detail
+
+    checked.repo.write({"mended": ""})
+    result = checked.act()
+    assert (result.findings, result.counts["layouts"], checked.calls()) == ([], 3, [TP])
+
+    checked.act(arguments=("--layout", "pp2"))
+    assert checked.calls() == [PP]
+    for fields in ({"rerun": True}, {"fingerprint": "other inputs"}):
+        checked.act(**fields)
+        assert checked.calls() == [BASELINE, DP, PP, TP]
+
+
+@pytest.mark.parametrize(("file", "again"), [(TP, [TP]), (BASELINE, [BASELINE, DP, PP, TP])])
+def test_a_damaged_result_is_not_reused(checked, file, again):
+    checked.script().act()
+    (out,) = checked.repo.root.glob(f".nox/**/{file}/case/out.json")
+    out.write_text("{")
+    assert checked.act().findings == []
+    assert checked.calls() == again
+
+
+@pytest.mark.parametrize(
+    ("lines", "kind", "text"),
+    [
+        ('sys.exit("out of memory")', "crash", "exited with status 1\nout of memory"),
+        ("os.kill(os.getpid(), 9)", "crash", "died of signal 9"),
+        ("sys.exit()", "crash", "wrote nothing to {out}"),
+        ('open(out, "w").write("loss: 2"); sys.exit()', "crash", "{out} is not JSON"),
+        ('numbers = {"loss": [2]}', "crash", "not a flat JSON object of numbers"),
+        ('numbers = {"loss": True}', "crash", "not a flat JSON object of numbers"),
+        ('json.dump(numbers, open(out, "w")); sys.exit(3)', "crash", "exited with status 3"),
+        ('numbers["loss"] = float("nan")', "scalars", "NaN or infinite"),
+        ('del numbers["loss"]', "scalars", "loss  not reported"),
+    ],
+)
+def test_one_bad_layout_fails_and_the_others_run(checked, lines, kind, text):
+    result = checked.script(f'if layout == "{DP}": {lines}').act()
+    (finding,) = result.findings
+    assert finding.id.startswith(f"{kind}:toy:")
+    assert text in finding.detail
+    assert result.summary == "3 layouts on cpu, 1 failed"
+
+
+@pytest.mark.parametrize(
+    ("lines", "text"),
+    [("numbers = {}", "any number"), ('numbers["grad_norm"] = 0', "zero"), ("1 / 0", "Zero")],
+)
+def test_a_bad_baseline_stops_the_check_and_cannot_be_waived(checked, lines, text):
+    (finding,) = checked.script(lines).act().findings
+    assert "no layout was compared" in finding.message
+    assert text in finding.detail
+    assert (finding.waivable, checked.calls()) == (False, [BASELINE])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_out_may_be_saved_as_windows_does(checked, encoding):
+    lines = f'open(out, "w", encoding="{encoding}").write(\'{{"loss":\\r\\n 2}}\\r\\n\'); sys.exit()'
+    assert checked.script(lines).act().findings == []
+
+
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="only Linux lets a process adopt orphans")
+def test_a_hang_ends_on_time_with_all_that_it_started(checked):
+    lines = f"""
+if layout == "{DP}":
+    stubborn = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
+    daemon = subprocess.Popen([sys.executable, "-c", stubborn], start_new_session=True)
+    print(os.getpid(), daemon.pid, file=open("pids", "w"), flush=True)
+    print("waiting for a peer")
+    time.sleep(600)
+"""
+    result = checked.script(lines, 'layouts = ["dp2", "tp2"]\ntimeout = 2').act()
+    (finding,) = result.findings
+    assert finding.id.startswith("timeout:toy:")
+    assert "not finished after 2 s\nwaiting for a peer" in finding.detail
+    assert TP in checked.calls()
+    assert [Path("/proc", pid).exists() for pid in checked.repo.read("pids").split()] == [False, False]
+
+
+def test_a_program_that_is_not_there(checked):
+    (finding,) = checked.table('ranks = [2]\ncommand = ["no-such-trainer", "{out}"]').act().findings
+    assert "cannot run no-such-trainer" in finding.detail
+
+
+def test_a_workload_that_cannot_be_imported(checked):
+    with pytest.raises(UserError, match=r"(?s)cannot import the workload.*No module named"):
+        checked.table('ranks = [2]\nworkload = "nowhere:step"').act()
+
+
+def test_a_bad_layout_on_the_command_line(checked):
+    with pytest.raises(UserError, match="--layout: `tp2,pp2` is not a layout"):
+        checked.script().act(arguments=("--layout", "tp2,pp2"))
+
+
+def test_slurm_that_is_not_there(checked, monkeypatch):
+    checked.script(toml='ranks = [2]\nlauncher = "slurm"')
+    monkeypatch.setenv("PATH", "/nowhere")
+    with pytest.raises(UserError, match="sbatch: cannot be started"):
+        checked.act()

@@ -1,0 +1,130 @@
+import json
+import random
+import subprocess
+import sys
+from itertools import product
+
+import pytest
+
+from noxship_core import UserError
+from noxship_parity.layouts import Layout, combine
+
+FULL = "ranks = [8, 4, 2]\nsizes = { tp = [1, 2, 4], pp = [1, 2, 4], cp = [1, 2, 4] }"
+
+
+def test_the_full_matrix_has_31_layouts(checked):
+    (step,) = checked.table(FULL).steps()
+    assert [layout.ranks for layout in step.settings.matrix] == [8] * 17 + [4] * 10 + [2] * 4
+
+
+def test_listed_layouts_join_the_matrix_once_and_variants_multiply(checked):
+    toml = """
+        ranks = [2, 2]
+        layouts = ["dp2", "pp2-tp3", "tp1"]
+        variants = { loss = ["per-sample", "per-token"], dtype = ["fp32", "bf16", "bf16"] }
+    """
+    check = checked.table(toml).steps()[0].settings
+    assert list(map(str, check.matrix)) == ["tp3-pp2-cp1-dp1", "tp1-pp1-cp1-dp2"]
+    assert [check.tolerances(variant)["gradients"] for variant in check.combinations] == [1e-4, 0.15] * 2
+
+
+def test_combinations_agree_with_brute_force_and_names_read_back():
+    rng = random.Random(0)
+    for _ in range(100):
+        ranks, tps, pps, cps = (rng.sample(range(1, top), 3) for top in (25, 6, 6, 6))
+        every = (Layout(*sizes) for sizes in product(tps, pps, cps, range(1, 25)))
+        layouts = combine(ranks, tps, pps, cps)
+        assert sorted(layouts) == sorted(layout for layout in every if layout.ranks in ranks)
+        assert [Layout.parse(str(layout)) for layout in layouts] == layouts
+
+
+@pytest.mark.parametrize(
+    ("toml", "cause"),
+    [
+        ("", "no layout has more than one rank"),
+        ("ranks = [2]\nsizes = { tp = [4] }", "no layout has more than one rank"),
+        ("ranks = [0]", r"ranks\[0\]"),
+        ("ranks = [2]\nsizes = { ep = [2] }", "unknown key `ep`"),
+        ('layouts = ["tp2-tp4"]', "`tp2-tp4` is not a layout"),
+        ('layouts = ["tp0"]', "is not a layout"),
+        ("ranks = [2]\nbounds = { loss = [1, 1] }", "leave no room"),
+        ("ranks = [2]\ntolerance = { loss = nan }", "finite"),
+        ('ranks = [2]\nrelease-device = "cuda"', "needs `env`"),
+        ('ranks = [2]\nworkload = "train.py"', "package.module:function"),
+        ('ranks = [2]\nworkload = "a:b"\ncommand = ["{out}"]', "not both"),
+        ('ranks = [2]\ncommand = ["train"]', "needs {out}"),
+        ('ranks = [2]\ncommand = ["{out}"]\ntolerance = { gradients = 1 }', "reports no gradients"),
+        ('ranks = [2]\nvariants = { dtype = ["fp8"] }', "fp32 or bf16, not `fp8`"),
+        ('ranks = [2]\nvariants = { loss = ["token"] }', "per-sample or per-token"),
+        ('ranks = [2]\nvariants = { mode = ["a"] }', "not `mode`"),
+        ('ranks = [2]\nworkload = "a:b"\nvariants = { tp = ["a"] }', "placeholder"),
+        ('ranks = [2]\nworkload = "a:b"\nvariants = { mode = ["../a"] }', "variants"),
+        ("ranks = [2]\nslurm = {}", "no effect"),
+        ('ranks = [2]\nenv = "gpu"\nlauncher = "slurm"', "not both"),
+    ],
+)
+def test_bad_tables_are_refused(checked, toml, cause):
+    with pytest.raises(UserError, match=cause):
+        checked.table(toml).steps()
+
+
+def test_an_environment_is_needed(checked):
+    with pytest.raises(UserError, match="name an environment"):
+        checked.table("ranks = [2]", place="").steps()
+
+
+@pytest.mark.parametrize(
+    ("toml", "cause"),
+    [
+        ("options = { kv_heads = 2 }", "Did you mean `kv-heads`"),
+        ('options = { layers = "4" }', "expected `int`"),
+        ("options = { layers = 0 }", "layers must be above 0"),
+        ("options = { heads = 6 }", "6 heads do not divide"),
+        ("options = { length = 2 }", "at least 2 samples of 4"),
+        ('options = { checkpoint = "nowhere" }', "config.json cannot be read"),
+        ('command = ["{out}", "{rank}"]', "Did you mean `ranks`"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_starts(checked, toml, cause):
+    with pytest.raises(UserError, match=cause):
+        checked.table(f"ranks = [2]\n{toml}").act()
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"model_type": "gpt2"}, "only qwen3 and llama"),
+        ({"model_type": "llama", "attention_bias": True}, "attention_bias"),
+        ({"model_type": "llama"}, "not a model's configuration"),
+        ([], "not a model's configuration"),
+    ],
+)
+def test_checkpoints_that_the_model_cannot_be_are_refused(checked, config, cause):
+    checked.repo.write({"model/config.json": json.dumps(config)})
+    with pytest.raises(UserError, match=cause):
+        checked.table('ranks = [2]\noptions = { checkpoint = "model" }').act()
+
+
+def test_each_device_is_a_step_and_release_device_chooses(checked, monkeypatch):
+    cuda, cpu = checked.table('env = "gpu"\nrelease-device = "cuda"\nranks = [2]').steps()
+    assert (cuda.key, cuda.needs, cuda.release) == ("parallel-toy@cuda", ("env-gpu",), True)
+    assert (cpu.key, cpu.needs, cpu.release) == ("parallel-toy@cpu", ("env-here",), False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "no GPU" in cuda.obstacle()
+    assert cpu.obstacle() is None
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert cuda.obstacle() is None
+
+
+@pytest.mark.parametrize(
+    ("toml", "inputs"),
+    [("", ()), ('workload = "a:b"', (".",)), ('workload = "a:b"\ninputs = ["a/"]', ("a",))],
+)
+def test_own_code_depends_on_the_whole_repository_unless_narrowed(checked, toml, inputs):
+    assert checked.table(f"ranks = [2]\n{toml}").steps()[0].inputs == inputs
+
+
+def test_declaring_the_steps_imports_no_launcher():
+    code = "import sys, noxship_parity; print(*sorted(m for m in sys.modules if 'parity.' in m))"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert loaded == ["noxship_parity.config", "noxship_parity.gpus", "noxship_parity.layouts"]

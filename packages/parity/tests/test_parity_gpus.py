@@ -1,0 +1,98 @@
+"""nvidia-smi is a fake here. The leases and the processes are real."""
+
+import random
+import threading
+
+import pytest
+
+from noxship_core import UserError
+from noxship_core.processes import Log
+from noxship_parity import gpus
+from noxship_parity.local import Seats
+
+ON_GPU = {"place": 'env = "here"'}
+SEEN = 'print(layout, os.environ["CUDA_VISIBLE_DEVICES"], file=open("seen", "a"))'
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "log")
+
+
+@pytest.mark.parametrize(
+    ("variable", "uuids"),
+    [
+        ("2, 0", ["GPU-2abc", "GPU-0abc"]),
+        ("GPU-1a", ["GPU-1abc"]),
+        ("1,-1,2", ["GPU-1abc"]),
+        ("MIG-x", ["MIG-x"]),
+    ],
+)
+def test_cuda_visible_devices_is_respected(cards, log, monkeypatch, variable, uuids):
+    cards(3)
+    monkeypatch.setenv(gpus.VISIBLE, variable)
+    assert [gpu.uuid for gpu in gpus.visible(log)] == uuids
+
+
+@pytest.mark.parametrize(
+    ("count", "status", "cause"), [(1, 9, "no usable GPU"), (1, 0, "there is no GPU `3`")]
+)
+def test_an_unusable_gpu_is_an_error(checked, cards, monkeypatch, count, status, cause):
+    cards(count, status)
+    monkeypatch.setenv(gpus.VISIBLE, "3")
+    checked.script(place='env = "here"\ncpu-env = "here"')
+    assert checked.steps()[0].obstacle() is None
+    with pytest.raises(UserError, match=cause):
+        checked.act()
+
+
+def test_two_runs_take_different_gpus_and_a_third_waits(cards, log, tmp_path):
+    cards(4)
+    every, waits, taken = gpus.visible(log), threading.Event(), []
+
+    def third():
+        with gpus.leased(every, 3, Log(tmp_path / "third", lambda text: waits.set())) as held:
+            taken.extend(held)
+
+    with gpus.leased(every, 1, log) as first:
+        with gpus.leased(every, 2, log) as second:
+            assert first + second == every[:3]
+            (thread := threading.Thread(target=third)).start()
+            assert waits.wait(30)
+            assert not taken
+        thread.join()
+    assert taken == every[1:]
+
+
+def test_ranks_get_a_gpu_each_when_there_are_enough(checked, cards):
+    cards(3)
+    result = checked.script(SEEN, "ranks = [2]", **ON_GPU).act()
+    assert result.summary == "1 layout on cuda (one rank a GPU, 2 Test Card)"
+    assert checked.repo.read("seen") == "tp1-pp1-cp1-dp1 GPU-0abc\ntp1-pp1-cp1-dp2 GPU-0abc,GPU-1abc\n"
+
+
+def test_ranks_share_what_there_is(checked, cards, monkeypatch):
+    cards(3)
+    monkeypatch.setenv(gpus.VISIBLE, "2")
+    result = checked.script(SEEN, "ranks = [4]", **ON_GPU).act()
+    assert result.evidence["device"] == "cuda (ranks share 1 Test Card)"
+    assert checked.repo.read("seen").endswith("dp4 2\n")
+
+
+def test_a_cpu_run_sees_no_gpu(checked, monkeypatch):
+    monkeypatch.setenv(gpus.VISIBLE, "0")
+    checked.script(SEEN, "ranks = [2]").act()
+    assert checked.repo.read("seen").split() == ["tp1-pp1-cp1-dp1", "tp1-pp1-cp1-dp2"]
+
+
+def test_seats_are_never_given_twice_unless_shared_and_nobody_starves():
+    rng = random.Random(0)
+    for _ in range(200):
+        count, sharers = rng.randint(1, 8), rng.randint(1, 3)
+        seats, ranks = Seats(count, sharers), sorted(rng.choices([1, 2, 4, 8], k=12), reverse=True)
+        for holder, wanted in enumerate(ranks):
+            while not (given := seats.take(holder, wanted)):
+                del seats.taken[rng.choice(list(seats.taken))]
+            assert len(given) == min(wanted, count)
+            others = [seat for other, held in seats.taken.items() if other != holder for seat in held]
+            assert len(seats.taken) <= sharers if wanted > count else not set(given) & set(others)

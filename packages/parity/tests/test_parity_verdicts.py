@@ -1,0 +1,150 @@
+import math
+import random
+from itertools import pairwise, product
+from pathlib import Path
+
+import pytest
+
+from noxship_parity.config import Check, Sizes
+from noxship_parity.diagnosis import Diagnosis
+from noxship_parity.jobs import Case
+from noxship_parity.layouts import BASELINE, Layout
+from noxship_parity.measurements import Report, Shard, covered, relative_error
+from noxship_parity.report import page
+from noxship_parity.verdicts import Comparison, Verdict, judge
+
+SIZES = Sizes((1, 2, 4), (1, 2, 4), (1, 2, 4))
+CHECK = Check(cpu_env="cpu", ranks=(8, 4, 2), sizes=SIZES, variants={"loss": ("per-sample", "per-token")})
+
+
+def shard(offset=0, size=4, distance=0.0, name="w", shape=4, norm=1.0):
+    return Shard(name, (shape,), (offset,), (size,), norm, distance, 1.0)
+
+
+def faults(reports, baseline=None, **settings):
+    check = Check(cpu_env="cpu", ranks=(2,), **settings)
+    verdict = judge(check, Case(Layout(dp=2), {}, Path()), reports, baseline or Report({}, [shard()]))
+    return {name: c.fault for name, c in (verdict.gradients | verdict.scalars).items() if c.fault}
+
+
+def test_shards_give_the_error_of_the_whole_tensor_and_every_hole_is_seen():
+    rng = random.Random(0)
+    for _ in range(100):
+        shape = tuple(rng.randint(2, 5) for _ in range(rng.randint(1, 3)))
+        truth = {index: rng.gauss(0, 1) for index in product(*map(range, shape))}
+        noise = {index: rng.gauss(0, 0.1) for index in truth}
+        cuts = [sorted({0, n, *rng.sample(range(n), 2)}) for n in shape]
+        shards = []
+        for box in product(*map(pairwise, cuts)):
+            inside = list(product(*(range(*edges) for edges in box)))
+            place = shape, tuple(low for low, _ in box), tuple(high - low for low, high in box)
+            distance, norm = (math.hypot(*map(values.get, inside)) for values in (noise, truth))
+            shards += [Shard("w", *place, 1, distance * share, norm) for share in (1, rng.random())]
+        rng.shuffle(shards)
+        assert relative_error(shards) == pytest.approx(
+            math.hypot(*noise.values()) / math.hypot(*truth.values())
+        )
+        assert covered(shards)
+        rest = [other for other in shards if other.offset != shards[0].offset]
+        assert not rest or not covered(rest)
+
+
+@pytest.mark.parametrize(
+    ("second_rank", "fault"),
+    [
+        (shard(distance=9e-5), None),
+        (shard(distance=2e-4), "off by 0.02%, tolerance 0.01%"),
+        (shard(distance=math.nan), "NaN or infinite"),
+        (shard(distance=math.inf), "NaN or infinite"),
+        (shard(shape=8), "shape [8], not [4]"),
+    ],
+)
+def test_one_bad_replica_fails_a_gradient(second_rank, fault):
+    assert faults([Report({}, [shard()]), Report({}, [second_rank])]).get("w") == fault
+
+
+def test_gradients_that_are_missing_extra_partial_or_zero_fail():
+    assert faults([Report({}, [shard(name="v")])]) == {"w": "not reported", "v": "not in the baseline"}
+    assert faults([Report({}, [shard(0, 2), shard(0, 2)])]) == {"w": "a part is not reported"}
+    zero = Report({}, [shard(norm=0)])
+    assert faults([zero], zero) == {"w": "all zero"}
+    assert faults([Report({"loss": 1})], Report({"loss": 1})) == {"any gradient": "not reported"}
+
+
+@pytest.mark.parametrize(
+    ("values", "settings", "fault"),
+    [
+        ([2.0001], {}, None),
+        ([2.0, 2.1], {}, "2.1 for 2, off by 5%, tolerance 0.01%"),
+        ([2.1], {"tolerance": {"loss": 0.06}}, None),
+        ([2.1], {"tolerance": {"scalars": 0.06}}, None),
+        ([2.0, math.nan], {}, "NaN or infinite"),
+        ([], {}, "not reported"),
+        ([2.0], {"bounds": {"loss": (0, 2)}}, "2 is not between 0 and 2"),
+        ([2.0], {"bounds": {"loss": (2, math.inf)}}, "2 is not between 2 and inf"),
+        ([2.0], {"bounds": {"loss": (1.9, 2.1)}}, None),
+    ],
+)
+def test_scalars(values, settings, fault):
+    reports = [Report({}, [shard()]), *(Report({"loss": value}) for value in values)]
+    assert faults(reports, Report({"loss": 2.0}, [shard()]), **settings).get("loss") == fault
+
+
+def test_a_misspelt_metric_cannot_switch_its_check_off():
+    found = faults([Report({}, [shard()])], bounds={"entropi": (0, 1)}, tolerance={"los": 0.1})
+    assert found == {"entropi": "not reported", "los": "not reported"}
+
+
+def verdicts(fails, name="norm.weight"):
+    cases = [Case(layout, v, Path()) for layout in [BASELINE, *CHECK.matrix] for v in CHECK.combinations]
+    good, bad = Comparison(1e-6, 1e-4), Comparison(0.5, 1e-4, "off by 50%")
+    return [Verdict(case, {"fine": good, name: bad if fails(case) else good}) for case in cases]
+
+
+@pytest.mark.parametrize(
+    ("fails", "pattern", "smallest"),
+    [
+        (lambda c: c.layout.tp > 1, "in 14 of 31 layouts: exactly those with tp > 1", "tp2-pp1-cp1-dp1"),
+        (lambda c: c.layout.pp == 4, "in 4 of 31 layouts: all with pp > 1", "tp1-pp4-cp1-dp1"),
+        (lambda c: min(c.layout.tp, c.layout.cp) > 1, "those with tp > 1 and cp > 1", "tp2-pp1-cp2-dp1"),
+        (lambda c: c.layout.ranks == 2, "have no dimension in common", "tp1-pp1-cp1-dp2"),
+        (
+            lambda c: c.layout.cp > 1 and c.label == "per-token",
+            "with cp > 1, only with loss per-token",
+            "tp1-pp1-cp2-dp1",
+        ),
+    ],
+)
+def test_a_failure_names_what_the_layouts_share_and_the_smallest(repo, fails, pattern, smallest):
+    (finding,) = Diagnosis(repo.project(), "toy", verdicts(fails)).findings()
+    assert finding.message.startswith("1 of 2 gradients is wrong")
+    assert finding.message.endswith(pattern)
+    assert f"nox -s parallel -- toy --layout {smallest}" in finding.mend
+    assert finding.detail.startswith("norm.weight  off by 50%")
+    assert "fine" not in finding.detail
+
+
+def test_a_waiver_does_not_cover_a_wider_failure(repo):
+    def id_of(fails):
+        return Diagnosis(repo.project(), "toy", verdicts(fails)).findings()[0].id
+
+    assert id_of(lambda c: c.layout.tp == 4) == id_of(lambda c: c.layout.tp > 2)
+    assert id_of(lambda c: c.layout.tp == 4) != id_of(lambda c: c.layout.tp > 1)
+
+
+def test_skipped_layouts_warn_and_a_matrix_of_nothing_else_fails(repo):
+    baseline, ran, skipped = (Case(layout, {}, Path()) for layout in (BASELINE, Layout(tp=2), Layout(pp=3)))
+    some = [Verdict(baseline), Verdict(skipped, skipped="4 layers do not divide")]
+    (warning,) = Diagnosis(repo.project(), "toy", [*some, Verdict(ran)]).findings()
+    assert (warning.warning, warning.detail) == (True, "tp1-pp3-cp1-dp1: 4 layers do not divide")
+    (error,) = Diagnosis(repo.project(), "toy", some).findings()
+    assert (error.id, error.warning, error.waivable) == ("empty:toy", False, False)
+
+
+def test_the_page_marks_each_failing_cell_escapes_names_and_loads_nothing(repo):
+    judged = verdicts(lambda case: case.layout.tp > 1, name='<script src="x">')
+    html = page("toy", "summary", Diagnosis(repo.project(), "toy", judged).findings(), judged)
+    assert html.count('<td class="e4"') == 14 * 2
+    assert html.count('<td class="e') == 32 * 2 * 2
+    assert "&lt;script src=&quot;x&quot;&gt;" in html
+    assert not any(text in html for text in ("<script", "<link", "http", "url("))
