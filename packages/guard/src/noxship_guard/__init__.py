@@ -1,1 +1,50 @@
 """Pins that must agree, and checks that got weaker."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from noxship_core import Project, Result, Run, Step, UserError
+from noxship_guard import config
+from noxship_guard.baseline import last_release
+
+__all__ = ["rewrite_pins", "steps"]
+
+Placeholders = Callable[[], Mapping[str, str]]
+"""What the locks say, by name, such as `upstream.trainer.commit`. Called only if there is a pin."""
+
+
+def steps(project: Project, placeholders: Placeholders) -> list[Step]:
+    pins, frozen = config.pins(project), config.frozen_glob(project)
+    return [
+        Step(
+            name="guard",
+            description="Find pins that disagree and checks that got weaker",
+            action=partial(_guard, placeholders),
+            inputs=("**/*.py", *(pin.file for pin in pins), *([frozen] if frozen else [])),
+            # The other steps' tables are what it compares, so they are its settings too.
+            settings=(pins, project.freeze, [project.config.get(key) for key in config.COMPARED]),
+            facts=partial(_facts, project, placeholders if pins else dict),
+        )
+    ]
+
+
+def rewrite_pins(project: Project, placeholders: Placeholders) -> list[str]:
+    """Bring every pin that can be found into line with the locks. Returns the files that changed."""
+    from noxship_guard.pins import rewrite
+
+    return rewrite(project, placeholders)
+
+
+def _facts(project: Project, placeholders: Placeholders) -> dict[str, object]:
+    try:
+        locked: object = dict(placeholders())
+    except UserError:  # The action reports it.
+        locked = None
+    release = last_release(project)
+    return {"the last release": release and release.commit, "what the locks pin": locked}
+
+
+def _guard(placeholders: Placeholders, run: Run) -> Result:
+    from noxship_guard.action import guard
+
+    return guard(run, placeholders)

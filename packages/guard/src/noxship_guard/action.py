@@ -1,0 +1,29 @@
+"""What the step `guard` does."""
+
+from collections.abc import Callable, Mapping, Sized
+
+from noxship_core import Result, Run
+from noxship_guard import baseline, config, frozen, pins, weaker
+from noxship_guard.revisions import Commit, WorkingTree
+
+
+def guard(run: Run, placeholders: Callable[[], Mapping[str, str]]) -> Result:
+    project = run.project
+    since = dict(zip(run.arguments[::2], run.arguments[1::2], strict=True)).get("--since")
+    findings = list(pins.check(project, placeholders))
+    parts = []
+    if declared := config.pins(project):
+        parts.append(_count(findings, "wrong pin") if findings else f"{_count(declared, 'pin')} in order")
+    if not (base := baseline.chosen(project, since)):
+        return Result(", ".join(["no release yet, so nothing to compare", *parts]), findings)
+
+    old, new = Commit(project.git, base.commit), WorkingTree(project)
+    if edited := list(frozen.check(project, base, old, new)):
+        parts.append(f"{_count(edited, 'frozen file')} changed")
+    weakened = list(weaker.check(project, base, old, new))
+    summary = ", ".join([f"{_count(weakened, 'weaker check')} since {base.name}", *parts])
+    return Result(summary, [*findings, *edited, *weakened], evidence={"compared with": base.commit})
+
+
+def _count(things: Sized, noun: str) -> str:
+    return f"{len(things) or 'no'} {noun}{'s' if len(things) > 1 else ''}"

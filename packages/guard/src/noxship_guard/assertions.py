@@ -1,0 +1,180 @@
+"""Follow each old check to what it became, and report those that are weaker or gone."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from difflib import SequenceMatcher
+
+from noxship_guard.changes import Change, Weakening
+from noxship_guard.checks import Check, Kind, asserted, raised
+from noxship_guard.code import Scope, words
+from noxship_guard.looseness import is_count, judge, raised_slack
+from noxship_guard.tolerances import is_tolerance
+
+_MESSAGES = {
+    "bound": "a bound was widened",
+    "equality": "an equality became a tolerance",
+    "tolerance": "a tolerance was raised",
+    "removed": "a numeric assertion was removed",
+}
+
+
+def weaker_assertions(change: Change) -> Iterator[Weakening]:
+    """Pair checks from the surest evidence to the least sure; the unpaired were removed."""
+    ledger = _Ledger(change)
+    ledger.pair(ledger.beside, _identical)
+    ledger.pair(ledger.beside, _same_subject)
+    ledger.pair(ledger.anywhere, _identical)
+    ledger.pair(ledger.beside, _renamed)
+    ledger.pair(ledger.called, _same_subject, shared=True)
+    ledger.pair(ledger.called, _renamed, shared=True)
+    ledger.pair(ledger.beside, _reworded)
+    ledger.pair(ledger.kept, _stands_in, shared=True)
+    ledger.pair(ledger.anywhere, _went_with_its_code)
+    for old, new in ledger.pairs:
+        if (rule := judge(old, new)) and not _refuses_input(old):
+            yield _weakened(rule, old, new)
+    for old in ledger.lost:
+        scope = change.successor(old.scope)
+        if scope and old.is_numeric and not _refuses_input(old) and _code_remains(old, scope, change):
+            yield _removed(old, scope)
+
+
+class _Ledger:
+    """The old checks that have no partner yet, and the new ones that could be it."""
+
+    def __init__(self, change: Change) -> None:
+        self.lost = [check for scope in change.old_scopes for check in asserted(scope)]
+        self.pairs: list[tuple[Check, Check]] = []
+        self._successor = change.successor
+        self._all = {scope: asserted(scope) + raised(scope) for scope in change.new_scopes}
+        self._free = {scope: list(checks) for scope, checks in self._all.items()}
+        self._by_function: dict[str, list[Check]] = defaultdict(list)
+        for scope, checks in self._all.items():
+            self._by_function[scope.short_name] += checks
+
+    def pair(
+        self,
+        candidates: Callable[[Check], list[Check]],
+        matches: Callable[[Check, Check], bool],
+        shared: bool = False,
+    ) -> None:
+        """Give lost checks a partner. A `shared` one can be the partner of several."""
+        waiting, self.lost = self.lost, []
+        for old in waiting:
+            found = [new for new in candidates(old) if matches(old, new)]
+            if not found:
+                self.lost.append(old)
+                continue
+            new = min(found, key=lambda new: (old.kind is not new.kind, bool(judge(old, new))))
+            self.pairs.append((old, new))
+            if not shared:
+                self._free[new.scope].remove(new)
+
+    def beside(self, old: Check) -> list[Check]:
+        """The unpaired checks of the same function."""
+        scope = self._successor(old.scope)
+        return self._free[scope] if scope else []
+
+    def kept(self, old: Check) -> list[Check]:
+        """All checks of the same function."""
+        scope = self._successor(old.scope)
+        return self._all[scope] if scope else []
+
+    def called(self, old: Check) -> list[Check]:
+        """The checks of the functions that its function has begun to call."""
+        scope = self._successor(old.scope)
+        names = sorted(scope.words - old.scope.words) if scope else []
+        return [check for name in names for check in self._by_function.get(name, ())]
+
+    def anywhere(self, _old: Check) -> list[Check]:
+        return [check for checks in self._free.values() for check in checks]
+
+
+def _identical(old: Check, new: Check) -> bool:
+    return old.key == new.key
+
+
+def _same_subject(old: Check, new: Check) -> bool:
+    if old.kind is new.kind:
+        return old.subject == new.subject
+    return _comparable(old, new) and sorted(old.subject) == sorted(new.subject)
+
+
+def _renamed(old: Check, new: Check) -> bool:
+    """The same claim, about something that is spelled another way."""
+    return old.claim == new.claim and (old.is_numeric or _likeness(old, new) > 0.8)
+
+
+def _reworded(old: Check, new: Check) -> bool:
+    """A new check took the place of the old: they share an operand, or read much alike."""
+    if not _comparable(old, new):
+        return False
+    if old.is_numeric and set(old.subject) & set(new.subject):
+        return True
+    related = old.kind is new.kind or {old.kind, new.kind} == {Kind.EQUAL, Kind.CLOSE}
+    return related and _likeness(old, new) > 0.6
+
+
+def _stands_in(old: Check, new: Check) -> bool:
+    """A check that stayed now covers for one that went, as when two branches merge."""
+    another_value = old.kind is new.kind and old.target != new.target
+    return _same_subject(old, new) and not another_value
+
+
+def _went_with_its_code(old: Check, new: Check) -> bool:
+    """The function was split or inlined: one of the two holds most of the other."""
+    if not old.is_numeric or not _same_subject(old, new):
+        return False
+    smaller, larger = sorted((old.scope.words, new.scope.words), key=len)
+    return len(smaller & larger) >= 0.8 * len(smaller)
+
+
+def _comparable(old: Check, new: Check) -> bool:
+    kinds = {old.kind, new.kind}
+    return len(kinds) == 1 or not (Kind.TOLERANCE in kinds or kinds == {Kind.BELOW, Kind.ABOVE})
+
+
+def _likeness(old: Check, new: Check) -> float:
+    return SequenceMatcher(None, " ".join(old.subject), " ".join(new.subject)).ratio()
+
+
+def _refuses_input(old: Check) -> bool:
+    """Outside tests, `assert pp_size == 1` refuses an input, and goes when that is supported."""
+    return not old.scope.module.is_test and old.kind is Kind.EQUAL and is_count(old)
+
+
+def _code_remains(old: Check, scope: Scope, change: Change) -> bool:
+    """False if the check went together with the variable or the feature that it was about."""
+    about = (*old.operands, *old.scope.branches_around(old.node))
+    names = {word for node in about for word in words(node)}
+    measured = {n.id for node in old.operands for n in ast.walk(node) if isinstance(n, ast.Name)}
+    for name in measured & {*old.scope.assigned, *old.scope.parameters}:
+        if _times_bound(name, scope) < _times_bound(name, old.scope):
+            return False
+    return not any(map(change.retired, names))
+
+
+def _times_bound(name: str, scope: Scope) -> int:
+    return len(scope.assigned.get(name, ())) or int(name in scope.parameters)
+
+
+def _weakened(rule: str, old: Check, new: Check) -> Weakening:
+    name, scope, node, before, after = new.scope.label, new.scope, new.node, str(old), str(new)
+    # A constant that loosens many assertions is one change, and so one finding.
+    match raised_slack(old, new) if old.kind is new.kind else []:
+        case [(was, now)] if was.origin and now.origin and was.origin.name == now.origin.name:
+            if was.origin.values != now.origin.values:
+                name, scope, node, _ = now.origin
+                before, after = str(was.origin), str(now.origin)
+                rule = "tolerance" if is_tolerance(name, scope) else rule
+    place = scope.module.path, node.lineno, scope.name
+    return Weakening(rule, name, _MESSAGES[rule], before, after, *place, old.files | new.files)
+
+
+def _removed(old: Check, scope: Scope) -> Weakening:
+    place = scope.module.path, getattr(scope.node, "lineno", None), scope.name
+    files = old.files | {scope.module.path}
+    return Weakening("removed", scope.label, _MESSAGES["removed"], str(old), "no such check", *place, files)

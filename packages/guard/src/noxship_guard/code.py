@@ -1,0 +1,328 @@
+"""The Python code of one revision: modules, their scopes, and what names are bound to.
+
+Nothing is imported or run. Modules are parsed on demand, so following an import costs one file.
+"""
+
+from __future__ import annotations
+
+import ast
+import posixpath
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = Function | ast.ClassDef
+
+_TEST_PATH = re.compile(r"(^|/)((\w*_)?tests?/|test_[^/]*$|conftest\.py$)|_test\.py$")
+
+
+class Binding(NamedTuple):
+    """The expressions that a name can stand for, and the scope they are written in."""
+
+    name: str
+    scope: Scope
+    values: list[ast.expr]
+
+
+class Code:
+    """Every Python file of a revision."""
+
+    def __init__(self, paths: Iterable[str], read: Callable[[str], bytes]) -> None:
+        self.paths = frozenset(paths)
+        self.unreadable: dict[str, str] = {}
+        self._read = read
+        self._modules: dict[str, Module | None] = {}
+
+    def module(self, path: str) -> Module | None:
+        """The parsed file; None if it is absent, or is no Python and so goes into `unreadable`."""
+        if path not in self._modules:
+            self._modules[path] = self._parse(path) if path in self.paths else None
+        return self._modules[path]
+
+    def find(self, dotted: str, level: int, importer: str) -> Module | None:
+        """The module that an import names. Source roots are unknown, so the nearest match wins."""
+        stem = dotted.replace(".", "/")
+        if level:
+            stem = posixpath.normpath(posixpath.join(importer, *[".."] * level, stem))
+        tails = (f"/{stem}.py", f"/{stem}/__init__.py")
+        roots = {
+            f"/{path}".removesuffix(tail) + "/": path
+            for path in self._by_name.get(posixpath.basename(stem), ())
+            for tail in tails
+            if f"/{path}".endswith(tail)
+        }
+        near = [root for root in roots if f"/{importer}".startswith(root)]
+        found = near or [root for root in roots if f"{root[1:]}__init__.py" not in self.paths]
+        return self.module(roots[max(sorted(found), key=len)]) if found else None
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for path in sorted(self.paths):
+            stem = path.removesuffix(".py").removesuffix("/__init__")
+            index[posixpath.basename(stem)].append(path)
+        return index
+
+    def _parse(self, path: str) -> Module | None:
+        source = self._read(path)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # such as invalid escapes
+                return Module(self, path, source, ast.parse(source))
+        except (SyntaxError, ValueError, RecursionError) as error:
+            self.unreadable[path] = str(error).replace("<unknown>, ", "")
+            return None
+
+
+class Module:
+    """One parsed file."""
+
+    def __init__(self, code: Code, path: str, source: bytes, tree: ast.Module) -> None:
+        self.code = code
+        self.path = path
+        self.lines = source.splitlines()
+        self.is_test = bool(_TEST_PATH.search(path))
+        self.top = Scope(self, "", tree, None)
+        self.scopes = {scope.name: scope for scope in self.top.walk()}
+
+
+class Scope:
+    """A module, class or function, without the definitions nested in it."""
+
+    def __init__(
+        self, module: Module, name: str, node: ast.Module | Definition, parent: Scope | None
+    ) -> None:
+        self.module = module
+        self.name = name
+        self.node = node
+        self.parent = parent
+        self.statements: list[ast.stmt] = []
+        self.children: dict[str, Scope] = {}
+        for statement in _flatten(node.body):
+            if isinstance(statement, Definition):
+                own = statement.name
+                while own in self.children:  # a property's setter, or one definition a branch
+                    own += "'"
+                self.children[own] = Scope(module, f"{name}.{own}".lstrip("."), statement, self)
+            else:
+                self.statements.append(statement)
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def label(self) -> str:
+        """What a finding calls this scope."""
+        return self.short_name or posixpath.basename(self.module.path)
+
+    @property
+    def decorators(self) -> list[ast.expr]:
+        return [] if isinstance(self.node, ast.Module) else self.node.decorator_list
+
+    def walk(self) -> Iterator[Scope]:
+        yield self
+        for child in self.children.values():
+            yield from child.walk()
+
+    def outward(self) -> Iterator[Scope]:
+        yield self
+        if self.parent:
+            yield from self.parent.outward()
+
+    def branches_around(self, node: ast.stmt | ast.expr) -> list[ast.expr]:
+        """The conditions of the `if` bodies that a node lies in, outermost first."""
+        return [
+            statement.test
+            for statement in self.statements
+            if isinstance(statement, ast.If)
+            and statement.body[0].lineno <= node.lineno <= (statement.body[-1].end_lineno or 0)
+        ]
+
+    def text(self, node: ast.stmt | ast.expr) -> bytes:
+        """The source lines of a node: searching these is far cheaper than walking it."""
+        return b"\n".join(self.module.lines[node.lineno - 1 : node.end_lineno])
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """The names and strings that this scope's code uses."""
+        parts = (part for statement in self.statements for part in expressions(statement))
+        return frozenset(word for part in parts for word in words(part))
+
+    @cached_property
+    def working_words(self) -> frozenset[str]:
+        """The names and strings that it uses other than to assert or to name a constant."""
+        working = (s for s in self.statements if not _is_assertion(s))
+        parts = (part for statement in working for part in expressions(statement))
+        read = (part for part in parts if not isinstance(getattr(part, "ctx", None), ast.Store))
+        return frozenset(word for part in read for word in words(part))
+
+    @cached_property
+    def assigned(self) -> dict[str, list[ast.expr]]:
+        """What each name is set to here, by an assignment or as a parameter's default."""
+        found = defaultdict(list)
+        if isinstance(self.node, Function):
+            for name, default in _defaults(self.node.args):
+                found[name].append(default)
+        for statement in self.statements:
+            for name, value in _assignments(statement):
+                found[name].append(value)
+        return dict(found)
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        if not isinstance(self.node, Function):
+            return []
+        args = self.node.args
+        return [arg.arg for arg in (*args.posonlyargs, *args.args, *args.kwonlyargs)]
+
+    def lookup(self, node: ast.expr) -> Binding | None:
+        """What `NAME`, `self.NAME`, `Class.NAME` or `module.NAME` is bound to."""
+        match dotted_name(node).split("."):
+            case ["self" | "cls", name]:
+                return self._member(name)
+            case [first, *rest] if first:
+                owners = (s for s in self.outward() if s is self or not s.is_class)
+                owner = next((scope for scope in owners if scope._defines(first)), None)
+                return owner._follow(first, rest, depth=0) if owner else None
+        return None
+
+    @property
+    def is_class(self) -> bool:
+        return isinstance(self.node, ast.ClassDef)
+
+    def _member(self, name: str) -> Binding | None:
+        owner = next((scope for scope in self.outward() if scope.is_class), None)
+        if owner is None:
+            return None
+        if name in owner.assigned:
+            return Binding(name, owner, owner.assigned[name])
+        key = f"self.{name}"
+        setters = [method for method in owner.children.values() if key in method.assigned]
+        return Binding(key, setters[0], setters[0].assigned[key]) if len(setters) == 1 else None
+
+    def _defines(self, name: str) -> bool:
+        tables = (self.assigned, self.children, self._imports, self.parameters)
+        return any(name in table for table in tables)
+
+    def _follow(self, name: str, rest: list[str], depth: int) -> Binding | None:
+        if name in self.assigned:
+            return None if rest else Binding(name, self, self.assigned[name])
+        if name in self.children and rest:
+            return self.children[name]._follow(rest[0], rest[1:], depth)
+        if name not in self._imports or depth > 3:  # re-exports can form a circle
+            return None
+        target, level = self._imports[name]
+        parts = [*target.split("."), *rest]
+        for cut in range(len(parts) - 1, -1 if level else 0, -1):
+            if module := self.module.code.find(".".join(parts[:cut]), level, self.module.path):
+                return module.top._follow(parts[cut], parts[cut + 1 :], depth + 1)
+        return None
+
+    @cached_property
+    def _imports(self) -> dict[str, tuple[str, int]]:
+        found = {}
+        for statement in self.statements:
+            if isinstance(statement, ast.Import):
+                for alias in statement.names:
+                    first = alias.name.partition(".")[0]
+                    found[alias.asname or first] = (alias.name if alias.asname else first, 0)
+            elif isinstance(statement, ast.ImportFrom):
+                for alias in statement.names:
+                    target = f"{statement.module or ''}.{alias.name}".lstrip(".")
+                    found[alias.asname or alias.name] = (target, statement.level)
+        return found
+
+
+def dotted_name(node: ast.expr) -> str:
+    """`a.b.c` for such an expression, and "" for any other."""
+    match node:
+        case ast.Name(id=name):
+            return name
+        case ast.Attribute(value=value, attr=name) if head := dotted_name(value):
+            return f"{head}.{name}"
+    return ""
+
+
+def callee(node: ast.AST) -> str:
+    """The last name of the function that a call calls, and "" for any other node."""
+    match node:
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+            return name
+    return ""
+
+
+def words(node: ast.AST) -> Iterator[str]:
+    """The names and strings in an expression."""
+    for part in ast.walk(node):
+        match part:
+            case ast.Name(id=word) | ast.Attribute(attr=word) | ast.Constant(value=str(word)):
+                yield word
+
+
+def expressions(statement: ast.stmt) -> Iterator[ast.expr]:
+    """A statement's own expressions, without those of the statements inside it."""
+    for child in ast.iter_child_nodes(statement):
+        if isinstance(child, ast.expr):
+            yield child
+        elif isinstance(child, ast.withitem):
+            yield child.context_expr
+
+
+def _is_assertion(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.If(body=body):
+            return all(map(_is_assertion, body))
+        case ast.Expr(value=value):
+            return callee(value).startswith("assert")
+    return isinstance(statement, ast.Assert)
+
+
+def _flatten(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for statement in body:
+        yield statement
+        if not isinstance(statement, Definition):
+            clauses = getattr(statement, "handlers", None) or getattr(statement, "cases", ())
+            blocks = [getattr(statement, "body", None), *(clause.body for clause in clauses)]
+            blocks += [getattr(statement, "orelse", None), getattr(statement, "finalbody", None)]
+            for block in filter(None, blocks):
+                yield from _flatten(block)
+
+
+def _defaults(args: ast.arguments) -> Iterator[tuple[str, ast.expr]]:
+    positional = reversed([*args.posonlyargs, *args.args])
+    pairs = [
+        *zip(positional, reversed(args.defaults), strict=False),
+        *zip(args.kwonlyargs, args.kw_defaults, strict=True),
+    ]
+    return ((arg.arg, default) for arg, default in pairs if default)
+
+
+def _assignments(statement: ast.stmt) -> Iterator[tuple[str, ast.expr]]:
+    match statement:
+        case ast.Assign(targets=targets, value=value):
+            for target in targets:
+                yield from _unpack(target, value)
+        case ast.AnnAssign(target=target, value=ast.expr() as value):
+            yield from _unpack(target, value)
+        case ast.AugAssign(target=target) | ast.For(target=target):
+            # The name varies. Binding it to itself keeps it from passing for a constant.
+            yield from _unpack(target, target)
+
+
+def _unpack(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
+    match target, value:
+        case ast.Tuple(elts=names), ast.Tuple(elts=values) if len(names) == len(values):
+            for pair in zip(names, values, strict=True):
+                yield from _unpack(*pair)
+        case ast.Tuple(), ast.IfExp(body=body, orelse=orelse):
+            yield from _unpack(target, body)
+            yield from _unpack(target, orelse)
+        case ast.Tuple(elts=names), _:
+            for name in names:
+                yield from _unpack(name, name)
+        case _ if dotted := dotted_name(target):
+            yield dotted, value

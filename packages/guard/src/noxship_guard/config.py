@@ -1,0 +1,33 @@
+"""`[[tool.noxship.pin]]`, and what guard reads of the other tables."""
+
+import re
+
+from noxship_core import Project
+from noxship_core.config import Table
+from noxship_core.templates import PLACEHOLDER
+
+COMPARED = ("parallel", "test", "upstream")
+"""The tables that say how much a release checks."""
+
+
+class Pin(Table):
+    """A text that a file must hold, with the locked values in place of its placeholders."""
+
+    file: str
+    text: str
+
+    def __post_init__(self) -> None:
+        if not re.search(r"\w", PLACEHOLDER.sub("", self.text)):
+            raise ValueError('`text` needs words to be found by, as in "ARG COMMIT={upstream.NAME.commit}"')
+
+
+def pins(project: Project) -> list[Pin]:
+    return [
+        Pin(project.inside(pin.file, f"pin[{index}].file"), pin.text)
+        for index, pin in enumerate(project.array("pin", Pin))
+    ]
+
+
+def frozen_glob(project: Project) -> str | None:
+    """Matches the frozen folders of all releases, and perhaps some of their neighbours."""
+    return PLACEHOLDER.sub("*", project.inside(project.freeze.to, "freeze.to")) if project.freeze else None

@@ -1,0 +1,64 @@
+"""The frozen folders hold what past releases shipped, so only a release commit may change them."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from noxship_core import Finding, Project
+from noxship_core.files import digest
+from noxship_core.snapshot import glob_regex
+from noxship_core.templates import PLACEHOLDER
+from noxship_core.versions import RELEASE_TRAILER
+from noxship_guard import config
+from noxship_guard.baseline import Baseline
+from noxship_guard.history import UNCOMMITTED, describe
+from noxship_guard.revisions import Commit, WorkingTree, changed
+
+
+def check(project: Project, baseline: Baseline, old: Commit, new: WorkingTree) -> Iterator[Finding]:
+    """Each frozen file that differs from what the last release commit left."""
+    if not project.freeze or not (glob := config.frozen_glob(project)):
+        return
+    source, folder = project.inside(project.freeze.source, "freeze.from"), _folder(project.freeze.to)
+    if not changed(old, new, glob):
+        return
+    release = _last_release_commit(project, baseline)
+    shipped = Commit(project.git, release) if release != baseline.commit else old
+    before, now, head = shipped.hashes(glob), new.hashes(glob), Commit(project.git, "HEAD").hashes(glob)
+    for path in sorted(changed(shipped, new, glob)):
+        if not (match := folder.fullmatch(path)) or glob_regex(source).fullmatch(path):
+            continue
+        is_committed = now.get(path) == head.get(path)
+        original = str(PurePosixPath(source, match[1]))
+        # In the release commit's own hooks, the fresh copy is there but not yet committed.
+        if os.environ.get("NOXSHIP_RELEASING") == "1" and new.read(path) == new.read(original):
+            continue
+        what = "added" if path not in before else "deleted" if path not in now else "edited"
+        last = project.git("rev-list", "-1", "HEAD", "--", f":(literal){path}") if is_committed else None
+        content = digest([os.fsencode(path), before.get(path), now.get(path)])
+        yield Finding(
+            f"frozen:{PurePosixPath(path).name}:{content[:8]}",
+            path,
+            f"a frozen file was {what} outside a release commit",
+            f"Put it back as it is in {release[:9]}, and change {original}: the next release copies that.",
+            f"commit: {describe(project.git, last) if last else UNCOMMITTED}",
+        )
+
+
+def _folder(template: str) -> re.Pattern[str]:
+    """Matches a file in any release's folder, and captures its path from there."""
+    parts = PLACEHOLDER.split(os.path.normpath(template))
+    # `patches/v{…version}` must not take `patches/vllm` for a release.
+    parts[1::2] = [r"\d[^/]*" if name.endswith("version") else "[^/]+" for name in parts[1::2]]
+    parts[::2] = map(re.escape, parts[::2])
+    return re.compile("".join(parts) + "/(.+)", re.DOTALL)
+
+
+def _last_release_commit(project: Project, baseline: Baseline) -> str:
+    """The baseline, unless `--since` reaches back beyond a release."""
+    git, span = project.git, f"{baseline.commit}..HEAD"
+    tag = project.version.last_tag(git)
+    marked = git("rev-list", f"--grep=^{RELEASE_TRAILER}: ", span, "--").split()
+    marked += [git("rev-parse", f"refs/tags/{tag}^{{commit}}")] if tag else []
+    return next((c for c in git("rev-list", span, "--").split() if c in marked), baseline.commit)

@@ -1,0 +1,44 @@
+"""Which commit made a check weaker."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import cache
+
+from noxship_core.git import Git
+from noxship_guard.changes import Weakening
+from noxship_guard.revisions import Commit
+
+UNCOMMITTED = "not committed yet"
+
+Comparison = Callable[[Commit, frozenset[str]], list[Weakening]]
+"""What is weaker than the baseline at a commit, in some files."""
+
+
+def blamer(git: Git, baseline: str, compare: Comparison) -> Callable[[Weakening], str]:
+    """Bisects the comparison itself, since `git blame` sees no deletion and is fooled by a reformat."""
+    revision = cache(lambda commit: Commit(git, commit))
+
+    @cache
+    def touching(paths: frozenset[str]) -> list[str]:
+        literal = (f":(literal){path}" for path in paths)
+        return git("rev-list", "--topo-order", "--reverse", f"{baseline}..HEAD", "--", *literal).split()
+
+    @cache
+    def seen_at(commit: str, paths: frozenset[str]) -> set[tuple[str, ...]]:
+        return {weakening.gist for weakening in compare(revision(commit), paths)}
+
+    def blame(weakening: Weakening) -> str:
+        def shows(commit: str) -> bool:
+            return weakening.gist in seen_at(commit, weakening.sources)
+
+        commits = touching(weakening.sources)
+        if not commits or not shows(commits[-1]):
+            return UNCOMMITTED
+        return describe(git, commits[bisect_left(commits, True, key=shows)])
+
+    return blame
+
+
+def describe(git: Git, commit: str) -> str:
+    subject = git.output("log", "-1", "--no-show-signature", "--format=%s", commit, "--")
+    return f"{commit[:9]} {subject.decode(errors='replace').strip()}"

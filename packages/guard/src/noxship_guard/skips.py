@@ -1,0 +1,131 @@
+"""Skips and xfails that were added to tests which used to run without them."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from noxship_guard.changes import Change, Weakening
+from noxship_guard.code import Scope, callee, dotted_name, expressions, words
+from noxship_guard.tables import marks_by_row, parametrized
+
+_CONDITIONAL = ("skipif", "skipIf", "skipUnless", "xfail")
+_MARKS = (*_CONDITIONAL, "skip", "expectedFailure")
+_CALLS = ("pytest.skip", "pytest.xfail", "pytest.importorskip", "self.skipTest")
+
+
+class Skip(NamedTuple):
+    conditions: tuple[str, ...]
+    """Any of these skips the test. Empty if it is always skipped."""
+    scope: Scope
+    node: ast.expr
+
+
+def added_skips(change: Change) -> Iterator[Weakening]:
+    """A skip is reported where it is written, however many tests lie under it."""
+    for old, new in change.pairs():
+        if not (new.module.is_test and new.short_name.startswith("test")):
+            continue
+        files = frozenset({old.module.path, new.module.path})
+        for skip in _added(_in_force(old), _in_force(new)):
+            if not _spares_old_cases(skip, old, new):
+                yield _weakening(skip, "", files)
+        old_rows, new_rows = marks_by_row(old), marks_by_row(new)
+        for row in old_rows.keys() & new_rows.keys():
+            for skip in _added(_among(old_rows[row], old), _among(new_rows[row], new)):
+                yield _weakening(skip, f" on the case {row}", files)
+
+
+def _weakening(skip: Skip, where: str, files: frozenset[str]) -> Weakening:
+    scope, after = skip.scope, ast.unparse(skip.node) + where
+    place = scope.module.path, skip.node.lineno, scope.name
+    return Weakening("skip", scope.label, "a skip or xfail was added", "no such skip", after, *place, files)
+
+
+def _added(before: list[Skip], after: list[Skip]) -> list[Skip]:
+    if _weight(after) <= _weight(before):
+        return []
+    return [skip for skip in after if not any(_is_same(old, skip) for old in before)]
+
+
+def _weight(skips: list[Skip]) -> float:
+    """How many ways there are to be skipped. A condition that is only reworded adds none."""
+    if any(not skip.conditions for skip in skips):
+        return math.inf
+    return len({condition for skip in skips for condition in skip.conditions})
+
+
+def _is_same(old: Skip, new: Skip) -> bool:
+    """As many conditions, and they speak of the same things."""
+    was, now = (set(re.findall(r"\w+", " ".join(skip.conditions))) for skip in (old, new))
+    return len(old.conditions) == len(new.conditions) and was <= now
+
+
+def _spares_old_cases(skip: Skip, old: Scope, new: Scope) -> bool:
+    """Whether a skip lies under an `if` about a column or a value that the cases have just gained."""
+    gained = _case_words(new) - _case_words(old)
+    conditions = skip.scope.branches_around(skip.node)
+    return any(word in gained for condition in conditions for word in words(condition))
+
+
+def _case_words(test: Scope) -> set[str]:
+    rows = [cells for scope in test.outward() for cells in parametrized(scope)]
+    values = {word for cells in rows for cell in cells.values() for word in words(cell)}
+    return values.union(*rows)
+
+
+def _in_force(test: Scope) -> list[Skip]:
+    """The test's own skips, and those of its class and module."""
+    skips = []
+    for scope in test.outward():
+        skips += _among([*scope.decorators, *scope.assigned.get("pytestmark", ())], scope)
+        skips += _called(scope)
+    return skips
+
+
+def _among(marks: list[ast.expr], scope: Scope) -> list[Skip]:
+    """The skips among marks and lists of them. Follows `needs_gpu = pytest.mark.skipif(…)`."""
+    skips = []
+    for written in marks:
+        bound = scope.lookup(written)
+        mark = bound.values[0] if bound else written
+        name = callee(mark) or dotted_name(mark).rpartition(".")[2]
+        if isinstance(written, ast.List | ast.Tuple):
+            skips += _among(written.elts, scope)
+        elif name in _MARKS:
+            condition = _condition(mark) if name in _CONDITIONAL else None
+            if not isinstance(condition, ast.Constant) or isinstance(condition.value, str):
+                skips.append(Skip(_alternatives(condition) if condition else (), scope, written))
+            elif bool(condition.value) != (name == "skipUnless"):
+                skips.append(Skip((), scope, written))
+    return skips
+
+
+def _condition(mark: ast.expr) -> ast.expr | None:
+    if not isinstance(mark, ast.Call):
+        return None
+    return next(iter([*mark.args, *(kw.value for kw in mark.keywords if kw.arg == "condition")]), None)
+
+
+def _alternatives(condition: ast.expr) -> tuple[str, ...]:
+    if isinstance(condition, ast.BoolOp) and isinstance(condition.op, ast.Or):
+        return tuple(map(ast.unparse, condition.values))
+    return (ast.unparse(condition),)
+
+
+def _called(scope: Scope) -> Iterator[Skip]:
+    for statement in scope.statements:
+        for call in expressions(statement):
+            if isinstance(call, ast.Call) and dotted_name(call.func) in _CALLS:
+                yield Skip(_when(statement, call, scope), scope, call)
+
+
+def _when(statement: ast.stmt, call: ast.Call, scope: Scope) -> tuple[str, ...]:
+    if callee(call) == "importorskip":
+        return tuple(map(ast.unparse, call.args[:1]))
+    if branches := scope.branches_around(call):
+        return _alternatives(branches[-1])
+    return () if statement in scope.node.body else (ast.unparse(call),)

@@ -1,0 +1,98 @@
+"""Every check that got weaker between a commit and the working tree, as findings."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import partial
+from pathlib import PurePosixPath
+
+from noxship_core import Finding, Project
+from noxship_core.files import digest
+from noxship_guard.assertions import weaker_assertions
+from noxship_guard.baseline import Baseline
+from noxship_guard.changes import Change, Weakening
+from noxship_guard.code import Code, Scope
+from noxship_guard.constants import evaluate
+from noxship_guard.history import blamer
+from noxship_guard.revisions import Commit, Revision, WorkingTree, changed
+from noxship_guard.settings import PYPROJECT, reduced_settings
+from noxship_guard.skips import added_skips
+from noxship_guard.tables import dropped_rows
+
+_MEND = "Restore the check, or add a [[tool.noxship.waive]] that says why it may be weaker."
+
+
+def check(project: Project, baseline: Baseline, old: Commit, new: WorkingTree) -> Iterator[Finding]:
+    paths = changed(old, new, "**/*.py")
+    old.load(paths)
+    paths |= _users_of_changed_constants(project, old, new, paths)
+    blame = blamer(project.git, baseline.commit, partial(compare, project, old))
+    seen: Counter[str] = Counter()
+    for weakening in compare(project, old, new, {*paths, PYPROJECT}):
+        # The same change made twice in one function is two changes.
+        seen[id := _id(weakening)] += 1
+        yield Finding(
+            id if seen[id] == 1 else f"{id}-{seen[id]}",
+            f"{weakening.path}:{weakening.line}" if weakening.line else weakening.path,
+            f"{weakening.message} since {baseline.name}",
+            _MEND,
+            f"before: {weakening.before}\nafter:  {weakening.after}\ncommit: {blame(weakening)}",
+        )
+    for path in sorted(new.code.unreadable.keys() & paths & old.code.paths):
+        yield Finding(
+            f"unreadable:{PurePosixPath(path).name}:{digest(os.fsencode(path))[:8]}",
+            path,
+            f"changed, and its checks cannot be compared: {new.code.unreadable[path]}",
+            "Mend the syntax, or run nox with a Python that is new enough for it.",
+        )
+
+
+def compare(project: Project, old: Commit, new: Revision, paths: Collection[str]) -> list[Weakening]:
+    """What is weaker in these files, each change once, in the order of the code."""
+    change = Change(old.code, new.code, paths)
+    found = [*weaker_assertions(change), *dropped_rows(change), *added_skips(change)]
+    if PYPROJECT in paths:
+        found += reduced_settings(project, old, new)
+    once = {(weakening.path, weakening.line or 0, _id(weakening)): weakening for weakening in found}
+    return [once[key] for key in sorted(once)]
+
+
+def _id(weakening: Weakening) -> str:
+    name = re.sub(r"[^\w.]+", "-", weakening.name)[:40].strip("-")
+    content = repr((weakening.path, weakening.within, *weakening.gist))
+    return f"{weakening.rule}:{name}:{digest(content)[:8]}"
+
+
+def _users_of_changed_constants(project: Project, old: Commit, new: WorkingTree, paths: set[str]) -> set[str]:
+    """Files that did not change, yet may take a bound or a table from one that did."""
+    users: set[str] = set()
+    fresh = paths
+    while names := {name for path in fresh for name in _changed_constants(old.code, new.code, path)}:
+        options = ("--untracked", "--files-with-matches", "-z", "--word-regexp", "--fixed-strings")
+        command = ("-c", "grep.fullName=false", "grep", "--no-color", *options, "-f", "-", "--", "*.py")
+        listed = project.git.run(*command, stdin="\n".join(names).encode()).stdout
+        fresh = set(os.fsdecode(listed).split("\0")[:-1]) - paths - users
+        users |= fresh
+        old.load(fresh)
+    return users
+
+
+def _changed_constants(old: Code, new: Code, path: str) -> Iterator[str]:
+    if not (before := old.module(path)) or not (after := new.module(path)):
+        return
+    for scope in after.scopes.values():
+        if (scope is after.top or scope.is_class) and (former := before.scopes.get(scope.name)):
+            names = scope.assigned.keys() & former.assigned.keys() - {"__all__"}
+            yield from (name for name in names if _value(former, name) != _value(scope, name))
+
+
+def _value(scope: Scope, name: str) -> object:
+    """A number or a collection. Anything else is neither a bound nor a table."""
+    node = scope.assigned[name][0]
+    if number := evaluate(node, scope):
+        return number.values
+    return ast.dump(node) if isinstance(node, ast.List | ast.Tuple | ast.Set | ast.Dict | ast.BinOp) else None

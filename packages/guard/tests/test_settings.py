@@ -1,0 +1,100 @@
+import pytest
+
+CONFIGURATION = """
+[tool.noxship.parallel.qwen]
+env = "cuda"
+cpu-env = "cpu"
+release-device = "cuda"
+ranks = [4, 2]
+sizes = { tp = [1, 2] }
+variants = { loss = ["per-sample", "per-token"] }
+bounds = { entropy = [0, 1] }
+tolerance = { grad_norm = 1e-5 }
+
+[tool.noxship.test.unit]
+paths = ["checks/a", "checks/b"]
+
+[tool.noxship.upstream.trainer]
+probes = { paths = ["probes"] }
+"""
+LAYOUTS = "ranks = [4, 2]\nsizes = { tp = [1, 2] }"
+UNIT = '[tool.noxship.test.unit]\npaths = ["checks/a", "checks/b"]'
+TESTS = ("checks/a/test_a.py", "checks/b/test_b.py", "probes/test_p.py", "tests/slow/test_s.py")
+
+
+@pytest.fixture
+def after_edit(repo, guard):
+    def run(old, new, files=None):
+        assert old in CONFIGURATION
+        repo.write({"pyproject.toml": CONFIGURATION} | dict.fromkeys(TESTS, "")).commit()
+        repo.git("tag", "v1.0")
+        repo.write({"pyproject.toml": CONFIGURATION.replace(old, new)} | (files or {}))
+        return guard(repo).findings
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "key", "shown"),
+    [
+        ("[4, 2]", "[2]", "parallel.qwen.layouts", "2, without tp1-pp1-cp1-dp4, tp2-pp1-cp1-dp2"),
+        ("tp = [1, 2]", "tp = [1]", "parallel.qwen.layouts", "4 layouts"),
+        (', "per-token"', "", "parallel.qwen.variants.loss", "per-token"),
+        ("{ loss", '{ dtype = ["bf16"], loss', "parallel.qwen.variants.dtype", "fp32"),
+        ("[0, 1]", "[0, 2]", "parallel.qwen.bounds.entropy", "[0.0, 2.0]"),
+        ("entropy = [0, 1]", "", "parallel.qwen.bounds.entropy", "inf"),
+        ("1e-5", "0.5", "parallel.qwen.tolerance.grad_norm", "0.5"),
+        ("grad_norm = 1e-5", "", "parallel.qwen.tolerance.grad_norm", "0.0001"),
+        ("1e-5", "1e-5, gradients = 0.1", "parallel.qwen.tolerance.gradients", "0.1"),
+        ('release-device = "cuda"', "", "parallel.qwen.release-device", "CPU"),
+        ("ranks", "release = false\nranks", "parallel.qwen", "not part of a release"),
+        (', "checks/b"', "", "test.unit", "checks/b/test_b.py"),
+        (UNIT, "", "test.unit", "checks/a/test_a.py, checks/b/test_b.py"),
+        (UNIT, f"{UNIT}\nrelease = false", "test.unit", "not run"),
+        (UNIT, f'{UNIT}\nmarkers = "not slow"', "test.unit", "-m not slow"),
+        (UNIT, f'{UNIT}\narguments = ["-x", "-k", "fast"]', "test.unit", "-k fast"),
+        (
+            UNIT,
+            f'{UNIT}\n[tool.noxship.test.s]\npaths = ["tests/slow"]\nrelease = false',
+            "test.root",
+            "test_s",
+        ),
+        ('probes = { paths = ["probes"] }', "", "upstream.trainer.probes", "probes/test_p.py"),
+    ],
+)
+def test_asking_less_is_one_finding(after_edit, old, new, key, shown):
+    [finding] = after_edit(old, new)
+    assert finding.message == f"tool.noxship.{key} was reduced since v1.0"
+    assert shown in finding.detail
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("[4, 2]", "[2, 4, 8]"),
+        (LAYOUTS, 'layouts = ["dp4", "tp2-dp2", "dp2", "tp2"]'),
+        ("[0, 1]", "[0.1, 0.9]"),
+        ("1e-5", "1e-6, gradients = 1e-5"),
+        ("parallel.qwen", "parallel.qwen3"),
+        ('cpu-env = "cpu"\nrelease-device = "cuda"', ""),
+        ("test.unit", "test.checks"),
+        ('"checks/a", "checks/b"', '"checks"'),
+        (UNIT, f'{UNIT}\narguments = ["-x", "--maxfail=2"]'),
+        (UNIT, f'{UNIT}\nmarkers = "gpu"\n[tool.noxship.test.all]\npaths = ["checks/*"]'),
+    ],
+)
+def test_asking_as_much_or_more_is_quiet(after_edit, old, new):
+    assert after_edit(old, new) == []
+
+
+def test_a_path_may_go_with_its_tests(after_edit):
+    assert after_edit(', "checks/b"', "", {"checks/b/test_b.py": None}) == []
+
+
+@pytest.mark.parametrize(
+    "then", ["[project]", "not toml", "[tool.noxship]\nparallel = { a = { ranks = 1 } }"]
+)
+def test_a_release_with_no_valid_configuration_demanded_nothing(repo, guard, then):
+    repo.write({"pyproject.toml": then}).commit()
+    repo.git("tag", "v1.0")
+    assert guard(repo.write({"pyproject.toml": CONFIGURATION})).findings == []

@@ -1,0 +1,56 @@
+import pytest
+
+TEST = "def test_a():\n    run()\n"
+METHODS = "class TestA:\n    def test_a(self): a()\n    def test_b(self): b()\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (TEST, f"@pytest.mark.skip\n{TEST}"),
+        (TEST, f"@pytest.mark.xfail(reason='flaky')\n{TEST}"),
+        (TEST, f"@pytest.mark.skipif(not GPU, reason='')\n{TEST}"),
+        (TEST, f"@unittest.skipUnless(GPU, '')\n{TEST}"),
+        (TEST, f"needs_gpu = pytest.mark.skipif(not GPU)\n@needs_gpu\n{TEST}"),
+        (TEST, f"pytestmark = [pytest.mark.slow, pytest.mark.skip()]\n{TEST}"),
+        (TEST, f"torch = pytest.importorskip('torch')\n{TEST}"),
+        (TEST, "def test_a():\n    if ci:\n        pytest.skip('later')\n    run()"),
+        (TEST, "@pytest.mark.skip\ndef test_renamed():\n    run()"),
+        (METHODS, f"@pytest.mark.skip\n{METHODS}"),
+        (f"@mark.skipif(a)\n{TEST}", f"@mark.skipif(a or b)\n{TEST}"),
+        (f"@mark.skipif(a)\n{TEST}", f"@mark.skip\n{TEST}"),
+        (f"@mark.skipif(a)\n{TEST}", f"@mark.skipif(True)\n{TEST}"),
+        (f"@mark.skipif(False)\n{TEST}", f"@mark.skipif(ci)\n{TEST}"),
+        (
+            f"@mark.parametrize('n', [1, 2])\n{TEST}",
+            f"@mark.parametrize('n', [1, pytest.param(2, marks=pytest.mark.xfail)])\n{TEST}",
+        ),
+    ],
+)
+def test_a_skip_on_a_test_that_ran_is_one_finding(weaker, before, after):
+    assert [found.rule for found in weaker(before, after)] == ["skip"]
+    assert weaker(after, before) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (TEST, f"{TEST}@pytest.mark.skip\ndef test_new():\n    other()"),
+        (TEST, f"@pytest.mark.slow\n{TEST}"),
+        (f"@mark.skip(reason='a')\n{TEST}", f"@mark.skip(reason='b')\n{TEST}"),
+        (f"@mark.skipif(not gpu())\n{TEST}", f"@mark.skipif(not HAS_GPU)\n{TEST}"),
+        (f"@mark.skipif(a)\n{TEST}", f"pytestmark = mark.skipif(a)\n{TEST}"),
+        (f"@mark.skipif(a)\n{TEST}", "def test_a():\n    if a:\n        pytest.skip()\n    run()"),
+        (
+            f"@mark.parametrize('n', [1])\n{TEST}",
+            f"@mark.parametrize('n', [1, pytest.param(2, marks=pytest.mark.xfail)])\n{TEST}",
+        ),
+        (
+            "@mark.parametrize('kind', ['a'])\ndef test_a(kind):\n    run()",
+            "@mark.parametrize('kind', ['a', 'b'])\ndef test_a(kind):\n"
+            "    if kind == 'b':\n        pytest.importorskip('b')\n    run()",
+        ),
+    ],
+)
+def test_a_skip_that_takes_nothing_away_is_quiet(weaker, before, after):
+    assert weaker(before, after) == []
