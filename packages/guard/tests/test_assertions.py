@@ -183,7 +183,7 @@ def test_a_constant_is_one_finding_however_many_checks_use_it(weaker, head, name
     def files(value):
         return {
             "src/lib/__init__.py": "from .limits import EPS",
-            "src/lib/limits.py": f"EPS = {value}\nBY_NAME = {{'loss': {value}}}\nclass Limits:\n    LOSS = EPS",
+            "src/lib/limits.py": f"EPS = {value}\nBY_NAME = {{'loss': {value}}}\nclass Limits: LOSS = EPS",
             "src/lib/use.py": f"{head}\n" + function(f"assert a < {name}\nassert b < {name}"),
         }
 
@@ -199,7 +199,7 @@ def test_a_constant_is_one_finding_however_many_checks_use_it(weaker, head, name
         "def check(a, b, atol={}):\n    assert allclose(a, b, atol=atol)\ndef test_a():\n    check(1, 2)",
         "def check(a, b, atol=1e-5): ...\ndef test_a():\n    check(1, 2, {})",
         "class TestA:\n    TOL = {}\n    def test_a(self):\n        assert f() < self.TOL",
-        "class TestA:\n    def setUp(self):\n        self.eps = {}\n    def test_a(self):\n        assert f() < self.eps",
+        "class TestA:\n    def setUp(self): self.eps = {}\n    def test_a(self): assert f() < self.eps",
         "@mark.parametrize('dtype, atol', [(f32, {}), (bf16, 0.5)])\ndef test_a(dtype, atol): ...",
         "LIMITS = {{'loss': [Near(rtol={})], 'time': [Near(rtol=0.1)]}}",
     ],

@@ -46,9 +46,8 @@ def test_a_skip_on_a_test_that_ran_is_one_finding(weaker, before, after):
             f"@mark.parametrize('n', [1, pytest.param(2, marks=pytest.mark.xfail)])\n{TEST}",
         ),
         (
-            "@mark.parametrize('kind', ['a'])\ndef test_a(kind):\n    run()",
-            "@mark.parametrize('kind', ['a', 'b'])\ndef test_a(kind):\n"
-            "    if kind == 'b':\n        pytest.importorskip('b')\n    run()",
+            "@mark.parametrize('k', ['a'])\ndef test_a(k):\n    run()",
+            "@mark.parametrize('k', ['a', 'b'])\ndef test_a(k):\n    if k == 'b': pytest.skip()\n    run()",
         ),
     ],
 )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 import noxship_envs
+import noxship_guard
 import noxship_parity
 import noxship_testing
 from noxship.own_sessions import SessionStep
@@ -20,7 +21,7 @@ def project_steps(project: Project) -> list[Step]:
     steps: list[Step] = []
     # patches
 
-    # guard
+    steps += noxship_guard.steps(project, dict)
 
     steps += noxship_envs.steps(project)
 
