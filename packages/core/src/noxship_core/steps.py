@@ -1,7 +1,7 @@
 """A step is frozen data and an action. `Run` is all that the action is given."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 
 import msgspec
 from msgspec import Struct
@@ -72,3 +72,11 @@ class Step(Struct, frozen=True, kw_only=True):
     def key(self) -> str:
         """Names its receipt, its log and its folder."""
         return f"{self.name}@{self.device}" if self.device else self.name
+
+
+def pytest_settings(paths: Sequence[str]) -> list[str]:
+    """The files above these tests that pytest reads: inputs of any step that runs them."""
+    names = ["conftest.py", "pyproject.toml", "tox.ini", "setup.cfg"]
+    names += ["pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"]
+    above = {parent for path in paths for parent in PurePosixPath(path).parents}
+    return sorted(str(parent / name) for parent in above for name in names)

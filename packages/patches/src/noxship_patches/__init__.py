@@ -1,1 +1,80 @@
 """Upstreams and their patch series."""
+
+import os
+from functools import partial
+
+from noxship_core import Finding, Project, Result, Run, Step
+from noxship_core.processes import Log
+from noxship_core.steps import pytest_settings
+from noxship_patches.config import Declared, Probes, declared
+
+__all__ = ["lock", "placeholders", "stale_locks", "steps"]
+
+
+def steps(project: Project) -> list[Step]:
+    return [step for upstream in declared(project) for step in _steps(upstream)]
+
+
+def lock(project: Project, log: Log, upgrade: bool = False) -> list[str]:
+    """Renew the locks that are stale, or all of them with `upgrade`. Returns the paths that changed."""
+    from noxship_patches.sources import renew
+
+    return [upstream.lock_file for upstream in declared(project) if renew(upstream, log, upgrade)]
+
+
+def stale_locks(project: Project) -> list[Finding]:
+    """The locks that no longer answer to their upstreams. Nothing is fetched."""
+    from noxship_patches.pins import staleness
+
+    return [finding for upstream in declared(project) if (finding := staleness(upstream))]
+
+
+def placeholders(project: Project) -> dict[str, str]:
+    """`upstream.NAME.commit`, `.rev` and `.version`, where they apply. A stale lock is an error."""
+    from noxship_patches.pins import current, names_of
+
+    return {
+        f"upstream.{upstream.name}.{key}": value
+        for upstream in declared(project)
+        for key, value in names_of(upstream, current(upstream)).items()
+    }
+
+
+def _steps(upstream: Declared) -> list[Step]:
+    name, probes = upstream.name, upstream.config.probes
+    series = upstream.series
+    patches = Step(
+        name=f"patches-{name}",
+        description=f"Apply and verify the patches of `{name}`",
+        action=partial(_verify, upstream),
+        inputs=(upstream.lock_file, *series.lists, *series.paths),
+        settings=upstream.settings,
+        facts=lambda: {"the series": series.paths, "the unused patches": upstream.unused_patches()},
+        machine=lambda: {"architecture": os.uname().machine},
+    )
+    if probes is None:
+        return [patches]
+    paths = [upstream.project.inside(path, f"upstream.{name}.probes.paths") for path in probes.paths]
+    return [
+        patches,
+        Step(
+            name=f"probes-{name}",
+            description=f"Run the probes of `{name}` on the patched and the pristine tree",
+            action=partial(_probe, upstream, probes),
+            needs=(patches.name, f"env-{probes.env}"),
+            inputs=(*paths, *pytest_settings(paths)),
+            settings=probes,
+        ),
+    ]
+
+
+def _verify(upstream: Declared, run: Run) -> Result:
+    from noxship_patches.verification import verify
+
+    return verify(upstream, run)
+
+
+def _probe(upstream: Declared, probes: Probes, run: Run) -> Result:
+    from noxship_patches.probes import run_probes
+
+    return run_probes(upstream, probes, run)

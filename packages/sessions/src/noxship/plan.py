@@ -6,6 +6,7 @@ from functools import cached_property
 import noxship_envs
 import noxship_guard
 import noxship_parity
+import noxship_patches
 import noxship_testing
 from noxship.own_sessions import SessionStep
 from noxship_core import Project, Step, UserError
@@ -19,9 +20,9 @@ TABLES = ("version", "freeze", "release", "upstream", "env", "test", "parallel",
 
 def project_steps(project: Project) -> list[Step]:
     steps: list[Step] = []
-    # patches
+    steps += noxship_patches.steps(project)
 
-    steps += noxship_guard.steps(project, dict)
+    steps += noxship_guard.steps(project, lambda: noxship_patches.placeholders(project))
 
     steps += noxship_envs.steps(project)
 

@@ -2,18 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
-from pathlib import PurePosixPath
 
 from msgspec import Struct
 
 from noxship_core import Finding, Project, Result, Run, Step, UserError
+from noxship_core.steps import pytest_settings
 from noxship_core.workspace import Member, dependency_graph, reachable, setting
 from noxship_testing.config import SuiteConfig
-
-PYTEST_FILES = [
-    *("conftest.py", "pyproject.toml", "tox.ini", "setup.cfg"),
-    *("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
-]
 
 
 class Suite(Struct, frozen=True):
@@ -33,14 +28,12 @@ class Suite(Struct, frozen=True):
         extra = [project.inside(path, f"test.{self.name}.inputs") for path in config.inputs or ()]
         if config.inputs is None and any(_owner(project, path) is None for path in self.paths):
             folders, extra = [], ["."]
-        above = {parent for path in self.paths for parent in PurePosixPath(path).parents}
-        settings = sorted(str(parent / name) for parent in above for name in PYTEST_FILES)
         return Step(
             name=f"test-{self.name}",
             description=f"Run pytest on {' '.join(self.paths)}",
             action=action,
             needs=(f"env-{config.env}",),
-            inputs=tuple(dict.fromkeys([*self.paths, *folders, *extra, *settings])),
+            inputs=tuple(dict.fromkeys([*self.paths, *folders, *extra, *pytest_settings(self.paths)])),
             without=_unrelated(project, self.members, [*self.paths, *extra]) if "." in folders else (),
             settings=(config, self.ignored),
             machine=lambda: {f"${name}": os.environ.get(name) for name in config.reads_variables},

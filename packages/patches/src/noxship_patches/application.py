@@ -1,0 +1,108 @@
+"""Applying a series to a tree, in a temporary index. Git decides, with exact context and never fuzz."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct, structs
+
+from noxship_core import Finding, UserError
+from noxship_core.git import Git
+from noxship_core.processes import Log
+from noxship_patches import parsing, pins, sources
+from noxship_patches.config import Declared
+from noxship_patches.diffs import Entry, Patch, decoded, encoded, printable, unquote
+from noxship_patches.pins import Pin
+from noxship_patches.rejects import Rejects
+from noxship_patches.store import Store
+
+_PROGRESS = re.compile(r"(?m)^(?:Checking patch (.*)\.\.\.|Hunk #(\d+) succeeded at \d+ \(offset (-?\d+))")
+
+
+class Applied(Struct):
+    """A series on its upstream. Where a hunk fails, the rest is still applied, to find every failure."""
+
+    upstream: Declared
+    pin: Pin
+    store: Store
+    trees: list[str]
+    """The pristine tree, and then the tree after each patch."""
+    patches: list[Patch] = []
+    failures: list[Finding] = []
+    broken: set[str] = set()
+    """The files that lack some of their changes."""
+    offsets: list[str] = []
+
+    @property
+    def pristine(self) -> str:
+        return self.trees[0]
+
+    @property
+    def patched(self) -> str:
+        return self.trees[-1]
+
+    def whole(self) -> "Applied":
+        """For work that needs every hunk in place."""
+        if not self.failures:
+            return self
+        detail = "\n".join(f"{finding.place}: {finding.message}" for finding in self.failures)
+        cause = f"the series does not apply to {self.pin.label}"
+        mend = f"`{self.upstream.command('patches')}` shows each failure in full."
+        raise UserError(self.upstream.place, cause, mend, detail)
+
+
+def apply_series(upstream: Declared, log: Log, pin: Pin | None = None) -> Applied:
+    pin, store, series = pin or pins.current(upstream), Store.cached(upstream.name), upstream.series
+    applied = Applied(upstream, pin, store, [sources.pristine(upstream, pin, store, log)])
+    applied.failures += [finding for finding in series.findings if not finding.waivable]
+    with store.index(applied.pristine) as git:
+        for path, strip in series.strips.items():
+            try:
+                patch = parsing.read(upstream.project.root, path, strip)
+            except UserError as error:
+                words = (error.place, printable(error.cause), error.mend, printable(error.detail))
+                applied.failures.append(Finding(f"bad-patch:{upstream.name}:{path}", *words, waivable=False))
+                continue
+            if _attempt(git, applied, patch, patch.entries):
+                _salvage(git, applied, patch)
+            applied.patches.append(patch)
+            applied.trees.append(git("write-tree"))
+    return applied
+
+
+def result_of(store: Store, tree: str, patch: Patch) -> tuple[str | None, bool]:
+    """The tree after `patch`, or None if it fails, and whether any hunk was at an offset."""
+    with store.index(tree) as git:
+        succeeded, said = _git_apply(git, patch.entries)
+        return git("write-tree") if succeeded else None, "(offset" in said
+
+
+def _git_apply(git: Git, entries: Sequence[Entry]) -> tuple[bool, str]:
+    """All of the entries go into the index, or none."""
+    text = encoded("".join(entry.text() for entry in entries))
+    done = git.run("apply", "--cached", "--verbose", "--whitespace=nowarn", stdin=text)
+    return done.returncode == 0, decoded(done.stderr)
+
+
+def _attempt(git: Git, applied: Applied, patch: Patch, entries: Sequence[Entry]) -> str:
+    """Apply the entries and note their offsets, or return git's complaint."""
+    succeeded, said = _git_apply(git, entries)
+    if not succeeded:
+        return "\n".join(re.findall(r"(?m)^(?:error|fatal): (.*)", said)) or "git apply failed"
+    path = ""
+    for checked, hunk, offset in _PROGRESS.findall(said):
+        path = unquote(checked) or path
+        if hunk:
+            applied.offsets.append(f"{patch.path}: {path}: hunk {hunk} is {int(offset):+} lines off")
+    return ""
+
+
+def _salvage(git: Git, applied: Applied, patch: Patch) -> None:
+    """Go file by file: explain what fails, and apply the rest for the sake of later patches."""
+    rejects = Rejects(applied.upstream, applied.pin, git, patch)
+    for entry in patch.entries:
+        if complaint := _attempt(git, applied, patch, [entry]):
+            findings, fitting = rejects.explain(entry, complaint)
+            applied.failures += findings
+            applied.broken |= {entry.path, entry.new or entry.path}
+            if fitting:
+                _git_apply(git, [structs.replace(entry, hunks=fitting)])

@@ -1,0 +1,98 @@
+"""`[tool.noxship.upstream.NAME]`."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+from msgspec import structs
+
+from noxship_core import Project
+from noxship_core.config import Table
+from noxship_patches.series import Series, resolve, unused
+
+_RELEASE = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*==\s*(\d[\w.!+-]*)\s*")
+
+
+class Probes(Table):
+    paths: tuple[str, ...]
+    env: str = "default"
+    arguments: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    timeout: float = 600
+
+    def __post_init__(self) -> None:
+        if not self.paths:
+            raise ValueError("`paths` is empty")
+
+
+class UpstreamConfig(Table):
+    git: str = ""
+    rev: str = ""
+    version: str = ""
+    submodules: bool | tuple[str, ...] = False
+    pypi: str = ""
+    python: str = ""
+    root: str = ""
+    patches: tuple[str, ...] = ()
+    probes: Probes | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.git) == bool(self.pypi):
+            raise ValueError("give exactly one of `git` and `pypi`")
+        if self.git and not self.rev:
+            raise ValueError("`git` needs `rev`: a tag, a branch or a commit")
+        if self.pypi and not _RELEASE.fullmatch(self.pypi):
+            raise ValueError("`pypi` must name one release, as in `server==0.5.12`")
+        for key in ("python",) if self.git else ("rev", "version", "submodules"):
+            if getattr(self, key):
+                raise ValueError(f"`{key}` does not go with `{'git' if self.git else 'pypi'}`")
+        if self.python and not re.fullmatch(r"3\.\d+", self.python):
+            raise ValueError("`python` must be a version such as `3.12`")
+        parts = [part for part in self.root.split("/") if part not in ("", ".")]
+        if self.root.startswith("/") or ".." in parts:
+            raise ValueError("`root` must be a folder within the upstream")
+        self.root = "/".join(parts)
+
+    @property
+    def package(self) -> str:
+        return self.pypi.partition("==")[0].strip()
+
+
+class Declared:
+    """One upstream of a project."""
+
+    def __init__(self, project: Project, name: str, config: UpstreamConfig) -> None:
+        self.project, self.name, self.config = project, name, config
+        self.place = project.place(f"upstream.{name}")
+        self.lock_file = f"locks/upstream-{name}.toml"
+
+    @cached_property
+    def series(self) -> Series:
+        return resolve(self.project, self.name, self.config.patches)
+
+    @cached_property
+    def python(self) -> str:
+        """Whose wheel to take: the configured Python, or that of an environment that installs it."""
+        if self.config.git or self.config.python:
+            return self.config.python
+        for env in self.project.tables("env", dict[str, Any]).values():
+            installs = re.search(rf"'{re.escape(self.name)}['\[]", str(env.get("upstreams")))
+            if installs and (spec := re.search(r"'python[ =]+(3\.\d+)", str(env.get("conda")))):
+                return spec[1]
+        return ""
+
+    @property
+    def settings(self) -> UpstreamConfig:
+        """All of the configuration that the patched tree depends on."""
+        return structs.replace(self.config, probes=None, python=self.python)
+
+    def unused_patches(self) -> list[str]:
+        used = {path for upstream in declared(self.project) for path in upstream.series.paths}
+        return unused(self.project, self.series, used)
+
+    def command(self, session: str, *arguments: str) -> str:
+        return self.project.command(session, self.name, *arguments)
+
+
+def declared(project: Project) -> list[Declared]:
+    return [Declared(project, *entry) for entry in project.tables("upstream", UpstreamConfig).items()]

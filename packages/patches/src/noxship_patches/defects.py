@@ -1,0 +1,149 @@
+"""What is wrong in the patched code and was not wrong in the pristine code."""
+
+import json
+import re
+import subprocess
+import tomllib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from msgspec import Struct
+from ruff import find_ruff_bin  # type: ignore[import-untyped]
+
+from noxship_core import Finding, UserError
+from noxship_patches.application import Applied
+from noxship_patches.diffs import decoded, printable
+from noxship_patches.scopes import Scopes
+from noxship_patches.store import LINK, Change
+
+CONFLICT_MARKER = re.compile(rb"(?m)^(?:<{7}|>{7})(?: .*)?\r?$")
+PYTHON = (".py", ".pyi")
+
+_RULES = {
+    "F821": "undefined-name",
+    "F822": "undefined-name",
+    "F823": "undefined-name",
+    "F811": "redefinition",
+}
+_LOADERS = {".json": json.loads, ".toml": tomllib.loads}
+_MENDS = {
+    "conflict-marker": "Resolve the conflict",
+    "syntax": "Mend the syntax",
+    "undefined-name": "Define or import the name",
+    "redefinition": "The later definition hides the earlier: keep one",
+}
+
+
+class Defect(Struct, frozen=True):
+    kind: str
+    subject: str
+    line: int
+    message: str
+
+
+def new_defects(applied: Applied) -> list[Finding]:
+    store = applied.store
+    changes = [
+        change
+        for change in store.changes(applied.pristine, applied.patched, renames=True)
+        if change.after and change.after.mode != LINK and change.path not in applied.broken
+    ]
+    contents = store.contents([blob for change in changes for blob in (change.before, change.after)])
+    paths = [change.path for change in changes for _ in range(2)]
+    with store.scratch() as scratch:
+        diagnostics = _ruff(scratch, paths, contents)
+
+    findings = []
+    for index, change in enumerate(changes):
+        before, after = 2 * index, 2 * index + 1
+        if found := list(_defects(change.path, contents[after], diagnostics[after])):
+            known = _defects(change.path, contents[before], diagnostics[before]) if change.before else ()
+            new = _beyond(found, list(known))
+            findings += [_finding(applied, change, defect, contents[after]) for defect in new]
+    return findings
+
+
+def _ruff(scratch: Path, paths: Sequence[str], contents: Sequence[bytes]) -> dict[int, list[dict[str, Any]]]:
+    """Ruff's diagnostics for each of the Python files among `contents`, by its index."""
+    diagnostics: dict[int, list[dict[str, Any]]] = defaultdict(list)
+    for index, (path, content) in enumerate(zip(paths, contents, strict=True)):
+        if path.endswith(PYTHON):
+            # Some rules treat `__init__.py` and stubs apart, so the name stays.
+            (scratch / str(index)).mkdir()
+            (scratch / str(index) / PurePosixPath(path).name).write_bytes(content)
+    # Isolated and deaf to `noqa`: only a waiver, with its reason, excuses a finding.
+    options = [
+        "--isolated",
+        "--no-cache",
+        "--ignore-noqa",
+        "--no-respect-gitignore",
+        "--exit-zero",
+        "--quiet",
+    ]
+    options += [f"--select={','.join(_RULES)}", "--target-version=py314", "--output-format=json"]
+    done = subprocess.run([find_ruff_bin(), "check", *options], cwd=scratch, capture_output=True, env={})
+    if done.returncode:
+        raise UserError("ruff", "cannot check the patched code", "Reinstall noxship.", decoded(done.stderr))
+    for diagnostic in json.loads(done.stdout or b"[]"):
+        diagnostics[int(Path(diagnostic["filename"]).parent.name)].append(diagnostic)
+    return diagnostics
+
+
+def _defects(path: str, content: bytes, diagnostics: list[dict[str, Any]]) -> Iterator[Defect]:
+    if markers := list(CONFLICT_MARKER.finditer(content)):
+        for marker in markers:
+            yield Defect(
+                "conflict-marker", path, content.count(b"\n", 0, marker.start()) + 1, "a conflict marker"
+            )
+    elif load := _LOADERS.get(PurePosixPath(path).suffix):
+        try:
+            load(content.decode("utf-8-sig"))
+        except ValueError as error:
+            yield Defect("syntax", path, getattr(error, "lineno", 1), str(error))
+    elif broken := next((each for each in diagnostics if each["code"] == "invalid-syntax"), None):
+        yield Defect("syntax", path, broken["location"]["row"], broken["message"])
+    elif diagnostics:
+        yield from _name_defects(path, Scopes(content), diagnostics)
+
+
+def _name_defects(path: str, scopes: Scopes, diagnostics: list[dict[str, Any]]) -> Iterator[Defect]:
+    for diagnostic in diagnostics:
+        if kind := _RULES.get(diagnostic["code"]):
+            line, message = diagnostic["location"]["row"], diagnostic["message"]
+            name, scope = message.split("`")[1], scopes.at(line).split(".")
+            outer = ".".join(scope[:-1] if kind == "redefinition" and scope[-1] == name else scope)
+            subject = f"{outer or PurePosixPath(path).stem}.{name}"
+            message = message.replace(f"`{name}`", f"`{subject}`") if kind == "redefinition" else message
+            yield Defect(kind, subject, line, message[0].lower() + message[1:].partition(": ")[0])
+
+
+def _beyond(found: list[Defect], known: Collection[Defect]) -> list[Defect]:
+    """One defect for each subject that has more of them than it had."""
+    excess = Counter((each.kind, each.subject) for each in found)
+    excess.subtract((each.kind, each.subject) for each in known)
+    first = {(each.kind, each.subject): each for each in reversed(found)}
+    return sorted((each for key, each in first.items() if excess[key] > 0), key=lambda each: each.line)
+
+
+def _finding(applied: Applied, change: Change, defect: Defect, content: bytes) -> Finding:
+    text = "".join(decoded(content).split("\n")[defect.line - 1 : defect.line])
+    upstream = applied.upstream
+    return Finding(
+        printable(f"{defect.kind}:{upstream.name}:{defect.subject}"),
+        _blame(applied, change.path, text),
+        printable(f"{change.path}:{defect.line}: {defect.message}"),
+        f"{_MENDS[defect.kind]}. `{upstream.command('patch-edit')}` opens the patched code.",
+        printable(text),
+    )
+
+
+def _blame(applied: Applied, path: str, text: str) -> str:
+    """The line of the last patch that adds `text` to the file, or else the last change to the file."""
+    entries = [(patch, entry) for patch in applied.patches for entry in patch.entries if entry.new == path]
+    for patch, entry in reversed(entries):
+        for hunk in entry.hunks:
+            if (added := f"+{text}\n") in hunk.lines:
+                return f"{patch.path}:{hunk.line + 1 + hunk.lines.index(added)}"
+    return next((f"{patch.path}:{entry.line}" for patch, entry in reversed(entries)), path)

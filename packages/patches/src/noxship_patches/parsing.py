@@ -1,0 +1,134 @@
+"""Reading a patch file as people save it. Whatever could be misread is an error with its line.
+
+unidiff reads the hunks. The headers are read here, since both unidiff and git guess at them.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from pathlib import Path
+
+from msgspec import structs
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import PatchSet
+
+from noxship_core import UserError
+from noxship_patches.diffs import Entry, Hunk, Patch, decoded, quote, split_lines
+from noxship_patches.headers import Header
+
+MOST_BYTES = 64 << 20
+
+_HEADER = re.compile(
+    r"^(?:diff --git (?P<both>.+)\n"
+    r"(?P<details>(?:(?:old mode|new mode|new file mode|deleted file mode|index|(?:dis)?similarity index"
+    r"|rename from|rename to|copy from|copy to) .*\n)*)|(?=--- .*\n\+\+\+ .*\n@@ ))"
+    r"(?:--- (?P<old>.*)\n\+\+\+ (?P<new>.*)\n)?",
+    re.MULTILINE,
+)
+_BINARY = re.compile(r"GIT binary patch\n(?:(?:literal|delta) \d+\n(?:[A-Za-z]\S+\n)+\n?){1,2}")
+_END_OF_MAIL = re.compile(r"-- ?\n(?![-+ @])|From [0-9a-f]{40} |commit [0-9a-f]{40}\b")
+_REDO = "Make the patch again with `git diff --binary`."
+
+
+def read(root: Path, path: str, strip: int | None = None) -> Patch:
+    if (root / path).stat().st_size > MOST_BYTES:
+        raise UserError(path, f"is larger than {MOST_BYTES >> 20} MiB", "Split it, or keep a fork instead.")
+    return parse(path, (root / path).read_bytes(), strip)
+
+
+def parse(path: str, content: bytes, strip: int | None = None) -> Patch:
+    text = _clean(content)
+    matches = list(_HEADER.finditer(text))
+    if not matches:
+        cause = "holds no diff" if text.strip() else "is empty"
+        raise UserError(path, cause, "Write it with `git diff` or `diff -u`, or take it out of the series.")
+    preamble = text[: matches[0].start()]
+    if stray := re.search(r"(?m)^(@@ -\d|Binary files .* differ$)", preamble):
+        raise _stray(path, preamble.count("\n", 0, stray.start()) + 1, stray[0])
+
+    headers, bodies, line = [], [], preamble.count("\n") + 1
+    for match, end in zip(matches, [*(match.start() for match in matches[1:]), len(text)], strict=True):
+        headers.append(Header.of(f"{path}:{line}", **match.groupdict("")))
+        bodies.append((line, line + match[0].count("\n"), text[match.end() : end]))
+        line += text.count("\n", match.start(), end)
+
+    usual = next((header.strip for header in headers if header.strip is not None), None)
+    entries, footer = [], ""
+    for header, (start, body_start, body) in zip(headers, bodies, strict=True):
+        entry, footer = _body(path, header.entry(start, strip, usual), body_start, body)
+        entries.append(entry)
+    return Patch(path, re.sub(r"(?m)^(Index: .*\n=+|diff -.*)\n\Z", "", preamble), entries, footer)
+
+
+def _clean(content: bytes) -> str:
+    """With no BOM, and with a last line end. CRLF goes if the diff's own lines have it too."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>`
+        content = content.decode("utf-16", "replace").encode()
+    text = decoded(content.removeprefix(codecs.BOM_UTF8))
+    if re.search(r"(?m)^(diff --git |\+\+\+ .*\n@@ |@@ -[\d, +]+@@).*\r$", text) and not re.search(
+        r"(?m)^diff --git .*[^\r]\n|^\+\+\+ .*[^\r]\n@@ ", text
+    ):
+        text = text.replace("\r\n", "\n")
+    return text if text.endswith("\n") else f"{text}\n"
+
+
+def _body(path: str, entry: Entry, start: int, body: str) -> tuple[Entry, str]:
+    """The entry with its hunks or binary data, and the mail signature after them."""
+    if binary := _BINARY.match(body):
+        entry = structs.replace(entry, binary=binary[0].rstrip("\n") + "\n\n")
+        return entry, _signature(path, start + binary[0].count("\n"), split_lines(body[binary.end() :]))
+
+    lines = split_lines(body)
+    starts = [index for index, line in enumerate(lines) if line.startswith("@@ ")]
+    footer = _signature(path, start, lines[: starts[0]] if starts else lines)
+    for number, (first, end) in enumerate(pairwise([*starts, len(lines)]), 1):
+        entry.hunks.append(hunk := _hunk(path, number, start + first, lines[first:end]))
+        rest = first + 1 + len(hunk.lines)
+        footer = _signature(path, start + rest, lines[rest:end])
+
+    details = [line for line in entry.details if not line.startswith("index ")]
+    if not entry.hunks and not details:
+        raise UserError(f"{path}:{entry.line}", f"names {quote(entry.path)} and has no change for it", _REDO)
+    return structs.replace(entry, details=details), footer
+
+
+def _hunk(path: str, number: int, start: int, lines: list[str]) -> Hunk:
+    place = start
+
+    def counted() -> Iterator[str]:
+        nonlocal place
+        for place, line in enumerate(lines, start):  # noqa: B007
+            yield line
+
+    try:
+        [[hunk], *_] = PatchSet(chain(["--- a\n", "+++ a\n"], counted()))
+    except (UnidiffParseError, ValueError) as error:
+        counts = f"its header, `{lines[0].strip()}`"
+        if isinstance(error, ValueError):
+            cause, place = f"`{lines[0].strip()}` is not the header of a hunk", start
+        else:
+            cause = f"the hunk at line {start} does not have the lines that {counts}, counts"
+        raise UserError(f"{path}:{place}", cause, _REDO) from None
+    if hunk.source_length == 0 and hunk.source_start > 0:
+        # `git apply` would put these lines at the end of the file, and call that a success.
+        raise UserError(f"{path}:{start}", "the hunk has no context lines", "Make the patch again with -U3.")
+    body = [str(line) for line in hunk if line.line_type]
+    return Hunk(number, start, hunk.source_start, hunk.target_start, body)
+
+
+def _signature(path: str, start: int, lines: list[str]) -> str:
+    """What follows a hunk must not look like more of it, as git and unidiff would drop that in silence."""
+    for index, line in enumerate(lines):
+        if _END_OF_MAIL.match("".join(lines[index : index + 2])):
+            return "".join(lines[index:])
+        if line.strip() and line.startswith(("+", "-", " ", "@", "Binary files ", "GIT binary patch")):
+            raise _stray(path, start + index, line)
+    return ""
+
+
+def _stray(path: str, number: int, line: str) -> UserError:
+    if line.startswith(("Binary", "GIT")):
+        return UserError(f"{path}:{number}", "a binary file changes, and the patch lacks its content", _REDO)
+    cause = "this line belongs to no hunk: a header is damaged, or counts too few lines"
+    return UserError(f"{path}:{number}", cause, _REDO, line.rstrip())

@@ -1,0 +1,89 @@
+"""locks/upstream-NAME.toml: what an upstream's name stands for, with no word of where it came from."""
+
+import json
+import os
+import re
+
+import msgspec
+
+from noxship_core import Finding, UserError
+from noxship_core.config import Table, decode, read_toml
+from noxship_patches.config import Declared
+
+
+class Pin(Table, omit_defaults=True):
+    rev: str = ""
+    commit: str = ""
+    pypi: str = ""
+    python: str = ""
+    version: str = ""
+    wheels: dict[str, str] = {}
+    """SHA-256 by file name: one wheel for every machine, or one for each Linux architecture."""
+
+    def __post_init__(self) -> None:
+        hashes = [re.fullmatch("[0-9a-f]{64}", sha256) for sha256 in self.wheels.values()]
+        names = [re.fullmatch(r"[\w.!+]+(-[\w.!+]+){4,5}\.whl", name) for name in self.wheels]
+        if not (re.fullmatch("[0-9a-f]{40}", self.commit) or (hashes and all(hashes) and all(names))):
+            raise ValueError("it holds no commit and no wheel")
+
+    @property
+    def wheel(self) -> str:
+        """The wheel for this machine's architecture, or else the one for x86-64."""
+        here = os.uname().machine.replace("arm64", "aarch64")
+        return min(self.wheels, key=lambda name: (here not in name, "x86_64" not in name))
+
+    @property
+    def origin(self) -> str:
+        return self.commit or f"{self.pypi} sha256:{self.wheels[self.wheel]}"
+
+    @property
+    def label(self) -> str:
+        """Short, for messages."""
+        return self.pypi or (self.commit[:9] if self.commit.startswith(self.rev) else self.rev)
+
+    def text(self) -> str:
+        fields = msgspec.to_builtins(self)
+        wheels = [f'"{name}" = "{sha256}"' for name, sha256 in fields.pop("wheels", {}).items()]
+        lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
+        return "\n".join(
+            ["# Written by `nox -s lock`.", *lines, *(["", "[wheels]", *wheels] if wheels else []), ""]
+        )
+
+
+def read(upstream: Declared) -> Pin | None:
+    """The lock, current or not. None if it is missing or damaged."""
+    try:
+        return decode(read_toml(upstream.project.root / upstream.lock_file), Pin, upstream.lock_file)
+    except UserError:
+        return None
+
+
+def staleness(upstream: Declared) -> Finding | None:
+    pin, config = read(upstream), upstream.config
+    mend = f"Run `{upstream.project.command('lock')}`."
+    if pin is None:
+        message = "is damaged" if (upstream.project.root / upstream.lock_file).exists() else "is missing"
+    elif (pin.rev, pin.pypi) != (config.rev, config.pypi):
+        message = f"is for {pin.label}, and the configuration names {config.rev or config.pypi}"
+        mend += f" Or let `{upstream.command('patch-upgrade', 'NEW')}` carry the patches over."
+    elif pin.python and upstream.python not in ("", pin.python):
+        message = f"is for Python {pin.python}, not {upstream.python}"
+    else:
+        return None
+    return Finding(f"stale-lock:upstream-{upstream.name}", upstream.lock_file, message, mend, waivable=False)
+
+
+def current(upstream: Declared) -> Pin:
+    if stale := staleness(upstream):
+        raise UserError(stale.place, stale.message, stale.mend)
+    pin = read(upstream)
+    assert pin
+    return pin
+
+
+def names_of(upstream: Declared, pin: Pin) -> dict[str, str]:
+    """What pins and `freeze` can call this upstream."""
+    tagged = re.fullmatch(r"[A-Za-z_-]*(\d+\.\d[\w.+]*)", pin.rev)
+    version = pin.version or upstream.config.version or (tagged[1] if tagged else "")
+    names = {"commit": pin.commit, "rev": pin.rev, "version": version}
+    return {key: value for key, value in names.items() if value}

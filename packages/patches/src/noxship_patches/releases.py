@@ -1,0 +1,112 @@
+"""An upstream on a package index. uv finds and fetches the wheel, so the user's index settings hold."""
+
+import sys
+import tomllib
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from noxship_core import UserError
+from noxship_core.processes import Log, inherited, uv
+from noxship_patches.config import Declared
+from noxship_patches.pins import Pin
+from noxship_patches.store import Store
+
+ARCHITECTURES = ("x86_64", "aarch64")
+NEWEST_GLIBC = 40
+"""Of the platforms that uv can install for."""
+
+
+def resolve(upstream: Declared, log: Log) -> Pin:
+    requirement = upstream.config.pypi
+    running = sys.version_info.minor
+    pythons = (
+        [upstream.python] if upstream.python else [f"3.{minor}" for minor in range(running, running + 3)]
+    )
+    log.progress(f"looking up {requirement}")
+    reachable = False
+    for python in pythons:
+        if package := _package(upstream, python, log):
+            reachable = True
+            if wheels := _choose(package.get("wheels", []), python):
+                pure = all(name.endswith("-none-any.whl") for name in wheels)
+                python = "" if pure else python
+                return Pin(pypi=requirement, python=python, version=package["version"], wheels=wheels)
+    if not reachable:
+        mend = "Check the name, the version and uv's index settings."
+        raise log.error(f"{upstream.place}.pypi", f"uv cannot find {requirement}", mend)
+    cause = f"{requirement} has no hashed Linux wheel for Python {' or '.join(pythons)}"
+    raise UserError(f"{upstream.place}.pypi", cause, "Set `python`, or take the upstream from `git`.")
+
+
+def tree(upstream: Declared, pin: Pin, store: Store, log: Log) -> str:
+    key = f"wheel-{pin.wheels[pin.wheel]}"
+    if not (files := store.kept(key)):
+        with store.scratch() as scratch, store.index(None, _unpack(upstream, pin, scratch, log)) as git:
+            # With this threshold the files go into one pack, not into thousands of loose objects.
+            git("-c", "core.bigFileThreshold=1", "-c", "core.compression=1", "add", "--all", "--force")
+            store.keep(key, files := git("write-tree"))
+    return store.nested(files, upstream.config.root)
+
+
+def _package(upstream: Declared, python: str, log: Log) -> dict[str, Any] | None:
+    """The release's entry in a pylock.toml, which lists its wheels for every platform."""
+    with Store.cached(upstream.name).scratch() as scratch:
+        (wanted := scratch / "wanted.in").write_text(upstream.config.pypi)
+        command = [uv(), "pip", "compile", str(wanted), "--format=pylock.toml", "--universal", "--no-header"]
+        done = log.run([*command, *_options(python)], cwd=upstream.project.root, capture=True)
+    packages = [] if done.returncode else tomllib.loads(done.stdout).get("packages", [])
+    return packages[0] if packages else None
+
+
+def _choose(wheels: list[dict[str, Any]], python: str) -> dict[str, str]:
+    """For each architecture, the wheel that an installer would take on a recent Linux."""
+    from packaging import tags
+    from packaging.utils import parse_wheel_filename
+
+    hashes = {}
+    for wheel in wheels:
+        name = wheel.get("name") or Path(unquote(urlsplit(wheel.get("url") or wheel["path"]).path)).name
+        if sha256 := wheel.get("hashes", {}).get("sha256"):
+            hashes[name] = sha256
+
+    version, interpreter = (3, int(python[2:])), f"cp{python.replace('.', '')}"
+    chosen = {}
+    for machine in ARCHITECTURES:
+        systems = [f"manylinux_2_{glibc}" for glibc in range(NEWEST_GLIBC, 4, -1)]
+        platforms = [f"{each}_{machine}" for each in (*systems, "manylinux2014", "manylinux1", "linux")]
+        accepted = [
+            *tags.cpython_tags(version, [interpreter], platforms),
+            *tags.compatible_tags(version, interpreter, platforms),
+        ]
+        offered = {tag: name for name in sorted(hashes) for tag in parse_wheel_filename(name)[3]}
+        if best := next(filter(None, map(offered.get, accepted)), None):
+            chosen[best] = hashes[best]
+    return chosen
+
+
+def _unpack(upstream: Declared, pin: Pin, scratch: Path, log: Log) -> Path:
+    """The folder with the wheel's files as they are in the archive, checked against the lock's hash.
+
+    uv has no command that downloads, and an installation moves and adds files. One made of symbolic links
+    points the way to uv's untouched copy.
+    """
+    log.progress(f"fetching {pin.wheel}")
+    (wanted := scratch / "wanted.txt").write_text(f"{pin.pypi} --hash=sha256:{pin.wheels[pin.wheel]}\n")
+    machine = next((each for each in ARCHITECTURES if each in pin.wheel), ARCHITECTURES[0])
+    command = [uv(), "pip", "install", f"--requirement={wanted}", "--require-hashes", "--only-binary=:all:"]
+    command += [f"--python-platform={machine}-manylinux_2_{NEWEST_GLIBC}", "--no-compile-bytecode"]
+    command += [f"--target={scratch / 'target'}", f"--cache-dir={scratch / 'cache'}", "--link-mode=symlink"]
+    # A pure wheel is the same for every Python, but uv heeds the oldest that it supports.
+    python = pin.python or upstream.python or f"3.{sys.version_info.minor + 2}"
+    env = {name: value for name, value in inherited().items() if name != "UV_NO_CACHE"}
+    if log.run([*command, *_options(python)], cwd=upstream.project.root, env=env).returncode:
+        mend = (
+            "Check the network and uv's index settings. If the hash differs, the index has changed the file."
+        )
+        raise log.error(f"{upstream.place}.pypi", f"uv cannot fetch {pin.wheel}", mend)
+    return next(scratch.glob("target/*.dist-info/WHEEL")).resolve().parent.parent
+
+
+def _options(python: str) -> list[str]:
+    return ["--no-deps", "--no-sources", f"--python={sys.executable}", f"--python-version={python}"]

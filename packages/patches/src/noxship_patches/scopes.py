@@ -1,0 +1,29 @@
+"""Which class or function a line of Python belongs to."""
+
+import ast
+import warnings
+
+
+class Scopes:
+    def __init__(self, source: bytes) -> None:
+        self._names: dict[int, str] = {}
+        try:
+            with warnings.catch_warnings(action="ignore"):  # The upstream's invalid escapes are not ours.
+                self._visit(ast.parse(source), "")
+            self.known = True
+        except (SyntaxError, ValueError, RecursionError):
+            self.known = False
+
+    def at(self, line: int) -> str:
+        """Such as `Pool.get_copy`, and empty at the top level. A `def` line is within its function."""
+        return self._names.get(line, "")
+
+    def _visit(self, node: ast.AST, outer: str) -> None:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+                name = f"{outer}.{child.name}" if outer else child.name
+                first = min(part.lineno for part in (child, *child.decorator_list))
+                self._names |= dict.fromkeys(range(first, (child.end_lineno or first) + 1), name)
+                self._visit(child, name)
+            elif not isinstance(child, ast.expr):
+                self._visit(child, outer)

@@ -1,0 +1,30 @@
+"""From a declaration to a pin, and from a pin to the pristine tree."""
+
+from noxship_core.files import write_atomic
+from noxship_core.processes import Log
+from noxship_patches import pins, releases, repositories
+from noxship_patches.config import Declared
+from noxship_patches.pins import Pin
+from noxship_patches.store import Store
+
+
+def resolve(upstream: Declared, log: Log) -> Pin:
+    return repositories.resolve(upstream, log) if upstream.config.git else releases.resolve(upstream, log)
+
+
+def pristine(upstream: Declared, pin: Pin, store: Store, log: Log) -> str:
+    """The tree that the patches' paths refer to. It is fetched once, and then needs no network."""
+    source = repositories if pin.commit else releases
+    tree: str = source.tree(upstream, pin, store, log)
+    return tree
+
+
+def renew(upstream: Declared, log: Log, upgrade: bool) -> bool:
+    """Write the lock if it is stale or `upgrade` finds another pin. Returns whether it changed."""
+    if not upgrade and pins.staleness(upstream) is None:
+        return False
+    pin = resolve(upstream, log)
+    if pin == pins.read(upstream):
+        return False
+    write_atomic(upstream.project.root / upstream.lock_file, pin.text())
+    return True

@@ -1,0 +1,146 @@
+"""A private git repository in which trees are patched, compared and merged with no checkout."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from io import BytesIO
+from pathlib import Path
+
+from msgspec import Struct
+
+from noxship_core.files import cache_folder, locked, write_atomic
+from noxship_core.git import Git
+
+FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+
+# These outrank the upstream's own .gitattributes, so that its files stay byte for byte as committed.
+_ATTRIBUTES = "* -text -filter -ident -export-ignore -export-subst !eol !working-tree-encoding !diff !merge\n"
+
+# The user's settings, such as apply.whitespace or diff.noprefix, must not change a verdict.
+_ISOLATED = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_COUNT": "0",
+    "GIT_CONFIG_PARAMETERS": "'core.quotepath=false' 'merge.directoryRenames=true' 'gc.auto=0'",
+    **{f"GIT_{role}_NAME": "noxship" for role in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{role}_EMAIL": "noxship@example.org" for role in ("AUTHOR", "COMMITTER")},
+}
+
+
+class Blob(Struct, frozen=True):
+    mode: str
+    id: str
+
+
+class Change(Struct, frozen=True):
+    old_path: str
+    path: str
+    before: Blob | None
+    after: Blob | None
+
+
+class Store:
+    def __init__(self, git_dir: Path, folder: Path | None = None) -> None:
+        self.path = git_dir
+        # With GIT_DIR named, git never mistakes a repository around this folder for the one to work in.
+        self.git = Git(folder or git_dir, {**_ISOLATED, "GIT_DIR": str(git_dir)})
+        if not (attributes := git_dir / "info" / "attributes").exists():
+            with self.lock():
+                git_dir.mkdir(parents=True, exist_ok=True)
+                self.git(
+                    "init", "--template=", "--object-format=sha1", "-b", "work", *["--bare"] * (not folder)
+                )
+                write_atomic(attributes, _ATTRIBUTES)
+        if not (git_dir / "refs").exists():  # Some ways of copying a cache drop its empty folders.
+            (git_dir / "refs").mkdir(exist_ok=True)
+
+    @classmethod
+    def cached(cls, name: str) -> "Store":
+        """Its refs are named by content, so projects that use the same name can share it."""
+        return cls(cache_folder() / "upstreams" / f"{name}.git")
+
+    def lock(self) -> AbstractContextManager[None]:
+        return locked(self.path / "noxship.lock")
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="scratch-", dir=self.path) as folder:
+            yield Path(folder)
+
+    @contextmanager
+    def index(self, tree: str | None, work_tree: Path | None = None) -> Iterator[Git]:
+        """Git with a temporary index that holds `tree`."""
+        with self.scratch() as scratch:
+            variables = {
+                "GIT_INDEX_FILE": str(scratch / "index"),
+                **({"GIT_WORK_TREE": "."} if work_tree else {}),
+            }
+            git = Git(work_tree or self.git.folder, self.git.variables | variables)
+            git("read-tree", tree or "--empty")
+            yield git
+
+    def kept(self, key: str) -> str | None:
+        return self.git.ask("rev-parse", "--verify", "--quiet", f"refs/noxship/{key}^{{tree}}")
+
+    def keep(self, key: str, target: str) -> Path:
+        """Name an object, and return the file whose presence shows that it is here."""
+        write_atomic(ref := self.path / "refs" / "noxship" / key, f"{target}\n")
+        return ref
+
+    def files(self, tree: str) -> dict[str, Blob]:
+        entries = (entry.partition("\t") for entry in self.git.paths("ls-tree", "-r", "-z", tree))
+        return {path: Blob(head[:6], head[-40:]) for head, _, path in entries}
+
+    def contents(self, blobs: Sequence[Blob | None]) -> list[bytes]:
+        """Empty for a submodule and for None."""
+        ids = [blob.id if blob and blob.mode != SUBMODULE else "" for blob in blobs]
+        wanted = "".join(f"{each}\n" for each in ids if each).encode()
+        stream = BytesIO(self.git.output("cat-file", "--batch", "--buffer", stdin=wanted))
+
+        def following() -> bytes:
+            return stream.read(int(stream.readline().split()[2]) + 1)[:-1]
+
+        return [following() if each else b"" for each in ids]
+
+    def changes(self, before: str, after: str, renames: bool = False) -> list[Change]:
+        fields = iter(self.git.paths("diff-tree", "-r", "-z", *["-M", "-l0"] * renames, before, after))
+        changes = []
+        for head in fields:
+            old_mode, mode, old_id, new_id, status = head[1:].split()
+            old_path = next(fields)
+            path = next(fields) if status[0] == "R" else old_path
+            old, new = Blob(old_mode, old_id), Blob(mode, new_id)
+            changes.append(
+                Change(old_path, path, None if status == "A" else old, None if status == "D" else new)
+            )
+        return changes
+
+    def write(self, content: bytes, mode: str = FILE) -> Blob:
+        return Blob(mode, self.git("hash-object", "-w", "--stdin", stdin=content))
+
+    def with_files(self, tree: str, files: Mapping[str, Blob | None]) -> str:
+        """`tree` with these paths replaced or, for None, removed."""
+        gone = Blob("0", "0" * 40)
+        lines = (f"{(blob or gone).mode} {(blob or gone).id}\t{path}\0" for path, blob in files.items())
+        with self.index(tree) as git:
+            git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
+            return git("write-tree")
+
+    def nested(self, tree: str, folder: str) -> str:
+        """A tree that holds `tree` at `folder`."""
+        for name in reversed(folder.split("/") if folder else []):
+            tree = self.git("mktree", "-z", stdin=os.fsencode(f"040000 tree {tree}\t{name}\0"))
+        return tree
+
+    def commit(self, tree: str, parent: str | None, message: str) -> str:
+        return self.git("commit-tree", tree, *(["-p", parent] if parent else []), stdin=os.fsencode(message))
+
+    def export(self, tree: str, folder: Path) -> None:
+        """Make `folder`, which is missing or empty, hold `tree`: whole or not at all."""
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as scratch:
+            (partial := Path(scratch, "tree")).mkdir()
+            with self.index(tree, partial) as git:
+                git("checkout-index", "--all")
+            partial.replace(folder)
