@@ -20,12 +20,13 @@ T = TypeVar("T")
 class Project:
     """Reads each thing once: make a new one to see the changes on disk."""
 
-    def __init__(self, root: Path, prefix: str = "") -> None:
+    def __init__(self, root: Path, prefix: str = "", pyproject: dict[str, Any] | None = None) -> None:
+        """`pyproject` stands in for the file, to try a configuration before it is written."""
         self.root = root.resolve()
         self.prefix = prefix
         self.git = Git(self.root)
         path = self.root / "pyproject.toml"
-        self.pyproject = read_toml(path) if path.is_file() else {}
+        self.pyproject = pyproject or (read_toml(path) if path.is_file() else {})
         if not isinstance(config := setting(self.pyproject, "tool.noxship"), dict):
             raise UserError(path, "has no [tool.noxship] table", "Add an empty one, or run `noxship init`.")
         self.config: dict[str, Any] = config

@@ -1,0 +1,63 @@
+"""The `noxship` command. Its one job is `init`: everything else is a nox session."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from noxship.console import Console
+from noxship.init.notes import report
+from noxship.init.proposal import propose
+from noxship_core import UserError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        _init(_parser().parse_args(arguments))
+    except (UserError, OSError) as error:
+        print(f"error: {UserError.of(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser("noxship", description="Adopt noxship. After that, `nox -l` lists what it does.")
+    about = "Write noxfile.py and [tool.noxship] from what the repository in this folder holds"
+    init = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
+        "init", help=about, description=about
+    )
+    init.add_argument("--dry-run", action="store_true", help="show the diff and write nothing")
+    init.add_argument(
+        "--from",
+        action="append",
+        default=[],
+        dest="builds",
+        metavar="FILE",
+        help="a Dockerfile or a build script to translate, in place of the main ones; may be repeated",
+    )
+    return parser
+
+
+def _init(options: Namespace) -> None:
+    proposal = propose(Path.cwd(), [os.path.relpath(file) for file in options.builds])
+    console = Console(proposal.project)
+    for line in report(proposal.notes):
+        console.say(line)
+    if proposal.builds:
+        console.say(f"Read: {', '.join(proposal.builds)}")
+    console.say(f"Steps: {', '.join(proposal.plan.by_name)}")
+    for addition in proposal.additions:
+        if options.dry_run:
+            console.say(f"\n{addition.diff()}")
+        else:
+            addition.write()
+            console.say(f"Wrote {addition.path.name}")
+    if not proposal.additions:
+        console.say("Nothing to add")
+    elif not options.dry_run:
+        console.next(proposal.project.command("lock"))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,103 @@
+"""All that `init` would add to a repository, as data that can be shown or carried out."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from noxship import sessions
+from noxship.init import builds, configuration, environments, noxfile, pins, requirements, versions
+from noxship.init.configuration import Configuration
+from noxship.init.notes import Note, Place, Topic
+from noxship.init.recipe import Recipe
+from noxship.init.repository import Repository
+from noxship.init.series import Survey
+from noxship.plan import Plan
+from noxship_core import Project
+from noxship_core.files import write_atomic
+from noxship_testing import suites
+
+
+class Addition(NamedTuple):
+    """Text for the end of a file."""
+
+    path: Path
+    before: bytes
+    after: bytes
+
+    @classmethod
+    def of(cls, path: Path, text: str) -> "Addition":
+        before = path.read_bytes() if path.exists() else b""
+        text = "\n" * (not before.endswith(b"\n")) + text if before else text.lstrip("\n")
+        return cls(path, before, before + text.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode())
+
+    def diff(self) -> str:
+        before, after = (
+            data.decode("utf-8-sig", "replace").splitlines() for data in (self.before, self.after)
+        )
+        old = f"a/{self.path.name}" if self.path.exists() else "/dev/null"
+        return "\n".join(difflib.unified_diff(before, after, old, f"b/{self.path.name}", lineterm=""))
+
+    def write(self) -> None:
+        write_atomic(self.path.resolve(), self.after)
+
+
+class Proposal(NamedTuple):
+    additions: list[Addition]
+    notes: list[Note]
+    builds: list[str]
+    plan: Plan
+    project: Project
+
+
+def propose(root: Path, named: Sequence[str] = ()) -> Proposal:
+    """`named` are the builds to translate, if the choice is not left to `init`."""
+    repository, notes = Repository(root), list[Note]()
+    config = Configuration(repository, notes)
+    recipes = builds.choose(repository, named, notes)
+    _configure(config, repository, recipes, notes)
+    notes += (note for recipe in recipes for note in recipe.notes)
+    text, config.project.prefix = noxfile.addition(
+        repository, [session.name for session in sessions.of(config.plan)], notes
+    )
+    texts = {configuration.FILE: config.added, noxfile.FILE: text}
+    additions = [Addition.of(root / file, text) for file, text in texts.items() if text]
+    return Proposal(additions, notes, [recipe.file for recipe in recipes], config.plan, config.project)
+
+
+def _configure(
+    config: Configuration, repository: Repository, recipes: list[Recipe], notes: list[Note]
+) -> None:
+    """A key that the repository has is the maintainer's, and so are the keys that would depend on it."""
+    present = repository.project.config
+    survey = Survey(repository, recipes, notes)
+    upstreams = survey.upstreams()
+    survey.note_unused(upstreams)
+    notes += pins.disagreeing(upstreams)
+    notes += requirements.floating(recipes)
+    notes += requirements.disagreeing(recipes, [upstream.name for upstream in upstreams])
+
+    version, table = versions.find(repository, notes)
+    if "version" not in present:
+        config.add("version", table)
+    if "upstream" not in present:
+        for upstream in upstreams:
+            config.add_named("upstream", upstream.name, upstream.table())
+    upstreams = [upstream for upstream in upstreams if f"patches-{upstream.name}" in config.plan.by_name]
+    freeze = pins.freeze(repository, upstreams, version, notes)
+    if not present.keys() & {"upstream", "freeze"}:
+        config.add("freeze", freeze)
+
+    tables = environments.find(repository, recipes, upstreams, notes)
+    if "env" not in present:
+        for name, table in tables.items():
+            config.add_named("env", name, table)
+    if not present.keys() & {"env", "test"} and len(tables) > 1:
+        # The members have moved from `default` to the build's environment. Their tests follow them.
+        for suite in suites.of(config.project):
+            text = "one suite, which sees no GPU: narrow its `paths` to the tests that need none"
+            notes.append(Note(Topic.GUESSED, Place(suite.paths[0]), text))
+            config.add_named("test", suite.name, {"paths": list(suite.paths), "env": next(iter(tables))})
+    if not present.keys() & {"upstream", "pin"}:
+        for pin in pins.repeated(repository, recipes, upstreams):
+            config.add_entry("pin", pin)
