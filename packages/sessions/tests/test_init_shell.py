@@ -36,7 +36,17 @@ def notes(recipe, topic):
 def random_script(rng):
     words = [
         *("a", "b.c", "'d e'", '"f  g"', r"h\ i", "x==1", '"n[a,b]>=2"', "$A", '"$A"', "${B}", '"<$A $B>"'),
-        *("${C:-z}", '"${C:-$A}"', "${A:+set}", "${V#v}", "${V%.*}", "${V%%.*}", "${V##*.}", "p${B}q", "$V.$V/$A"),
+        *(
+            "${C:-z}",
+            '"${C:-$A}"',
+            "${A:+set}",
+            "${V#v}",
+            "${V%.*}",
+            "${V%%.*}",
+            "${V##*.}",
+            "p${B}q",
+            "$V.$V/$A",
+        ),
         *('"${L[@]}"', "${L[1]}", "$(echo u)", '"$(basename /s/t)"', '"a\\"b"'),
     ]
 
@@ -177,7 +187,9 @@ def test_what_is_not_followed_is_listed_by_line(read):
 
 def test_bad_syntax_is_listed_with_its_extent(read):
     recipe = read('pip install a\necho "b\npip install c\n')
-    assert (2, "syntax that cannot be parsed: up to line 3, commands may be missed") in notes(recipe, Topic.LEFT_OUT)
+    assert (2, "syntax that cannot be parsed: up to line 3, commands may be missed") in notes(
+        recipe, Topic.LEFT_OUT
+    )
 
 
 def test_both_branches_of_an_open_condition_are_read(read):

@@ -12,20 +12,31 @@ from noxship.init.repository import Repository
 from noxship.init.series import Upstream
 from noxship.init.words import known
 
+_MOST_CONTEXT = 12
+"""How many words of earlier commands a pin may take to tell its place from any other."""
+
 
 def repeated(
-    repository: Repository, recipes: Sequence[Recipe], upstreams: Sequence[Upstream]
+    repository: Repository, recipes: Sequence[Recipe], upstreams: Sequence[Upstream], notes: list[Note]
 ) -> list[dict[str, str]]:
-    """The entries of `[[tool.noxship.pin]]`: each line that holds an upstream's pin as it is now."""
-    files = sorted({file for recipe in recipes for file in (recipe.file, *recipe.scripts)})
-    pins = [
-        {"file": file, "text": text}
-        for file in files
-        for number, line in enumerate(repository.text(file).splitlines(), 1)
-        for upstream in upstreams
-        if (text := _pin(line, Place(file, number), upstream))
-    ]
-    return [pin for index, pin in enumerate(pins) if pin not in pins[:index]]
+    """The entries of `[[tool.noxship.pin]]`: each place that holds an upstream's pin as it is now."""
+    pins = {}
+    for file in sorted({file for recipe in recipes for file in (recipe.file, *recipe.scripts)}):
+        script = repository.text(file)
+        for upstream in upstreams:
+            value, placeholder = _pinned(upstream)
+            for found in (
+                re.finditer(rf"(?<![\d.]){re.escape(value)}(?!\.?\w)([\"']?)", script) if value else ()
+            ):
+                before = script[: found.start()]
+                place = Place(file, before.count("\n") + 1)
+                if not _is_pin(before.rpartition("\n")[2], place, upstream):
+                    continue
+                if context := _context(before, value, script):
+                    pins[file, context + placeholder + found[1]] = None
+                else:
+                    notes.append(Note(Topic.LEFT_OUT, place, f"a pin on {value}: put it in a variable"))
+    return [{"file": file, "text": text} for file, text in pins]
 
 
 def disagreeing(upstreams: Sequence[Upstream]) -> Iterator[Note]:
@@ -84,19 +95,30 @@ def _same(one: Ref, other: Ref) -> bool:
     return (one.version or one.text) == (other.version or other.text)
 
 
-def _pin(line: str, place: Place, upstream: Upstream) -> str | None:
+def _pinned(upstream: Upstream) -> tuple[str, str]:
+    """The value to look for, and its placeholder."""
     ref = upstream.source.ref
-    literal, key = (ref.text, "commit") if len(ref.text) == 40 and ref.is_commit else (ref.version, "version")
-    code = re.sub(r"(^|\s)#.*", "", line)
-    if not literal or not (found := re.search(rf"(?<![\d.]){re.escape(literal)}(?!\.?\w)[\"']?", code)):
-        return None
-    before = re.split(r"&&|;|\|\|", code[: found.start()])[-1].lstrip()
-    word = before.rpartition(" ")[2]
+    key = "version" if ref.version else "commit" if ref.is_commit and len(ref.text) == 40 else "rev"
+    return ref.version or ref.text, f"{{upstream.{upstream.name}.{key}}}"
+
+
+def _is_pin(line: str, place: Place, upstream: Upstream) -> bool:
+    """Whether the value after `line` is the upstream's. Another package may have the same version."""
+    ref, word = upstream.source.ref, line.rpartition(" ")[2]
+    if re.search(r"(^|\s)#", line) or "/" in word.rpartition(":")[2]:  # A comment, or a patch's path.
+        return False
     sources = ref.sources.union(*(other.source.ref.sources for other in upstream.others if other.source))
-    # Another package may have the same version, and a patch's own path is no pin.
     is_named = "=" in word and upstream.name.partition("-")[0] in word.lower()
-    if key == "version" and (
-        "/" in word.rpartition(":")[2] or not (is_named or (place in sources and "==" not in word))
-    ):
-        return None
-    return before + found[0].replace(literal, f"{{upstream.{upstream.name}.{key}}}")
+    return ref.is_commit or is_named or (place in sources and "==" not in word)
+
+
+def _context(before: str, value: str, script: str) -> str | None:
+    """`lock` rewrites whatever follows a pin's text, so `git checkout` alone will seldom do."""
+    words = re.split(r"\s+", before)
+    own = len(re.split(r"\s+", re.split(r"\n|&&|;", before)[-1].lstrip()))
+    for count in range(own, own + _MOST_CONTEXT):
+        text = " ".join(words[-count:])
+        others = re.escape(text).replace("\\ ", r"\s+") + f"(?!\\s|{re.escape(value)})"
+        if not re.search(others, script):
+            return text
+    return None

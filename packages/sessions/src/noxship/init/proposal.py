@@ -98,6 +98,9 @@ def _configure(
             text = "one suite, which sees no GPU: narrow its `paths` to the tests that need none"
             notes.append(Note(Topic.GUESSED, Place(suite.paths[0]), text))
             config.add_named("test", suite.name, {"paths": list(suite.paths), "env": next(iter(tables))})
+    if "release" not in present and len(tables) > 1:
+        # Only the build's own environment can hold what the wheel requires.
+        config.add("release", {"no-deps": True})
     if not present.keys() & {"upstream", "pin"}:
-        for pin in pins.repeated(repository, recipes, upstreams):
+        for pin in pins.repeated(repository, recipes, upstreams, notes):
             config.add_entry("pin", pin)

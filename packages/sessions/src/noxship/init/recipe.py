@@ -26,15 +26,14 @@ class Ref(NamedTuple):
 
     @property
     def version(self) -> str | None:
-        return None if self.is_commit else version_in(self.text)
+        """That of a release or a tag: `1.2` for `v1.2` and for `core_v1.2`."""
+        version = version_in(self.text)
+        return version if version and re.fullmatch(rf"[A-Za-z_-]*{re.escape(version)}", self.text) else None
 
     @property
     def floats(self) -> bool:
-        """Only the remote could tell a tag from a branch. One that does not end in a version is suspect."""
-        version = self.version
-        return not self.is_commit and not (
-            version and self.text.endswith(version) and "release" not in self.text
-        )
+        """Only the remote could tell a tag from a branch, so this goes by the name."""
+        return not self.is_commit and (not self.version or "release" in self.text)
 
 
 class Clone(Struct):

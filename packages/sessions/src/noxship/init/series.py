@@ -144,7 +144,7 @@ class Survey:
             title, _, tag = image.text.rpartition(":")
             if (
                 name == repository_name(title)
-                and (version := image.version)
+                and (version := version_in(tag))
                 and tag.lstrip("v").startswith(version)
             ):
                 text = tag[: tag.index(version)] + version if clone else version
