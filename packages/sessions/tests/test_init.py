@@ -252,7 +252,7 @@ def test_versions_and_tags(bare, init):
     bare.write({
         "pyproject.toml": '[project]\nname = "loom"\nversion = "1.1"\n',
         "src/loom/_version.py": '__version__: str = "1.1"\n',
-        "src/vendored/__init__.py": '\n__version__ = "7.0"\n',
+        "src/vendored/__init__.py": '# Theirs\n__version__ = "7.0"\n',
         "VERSION": "1.1\n",
     }).commit()  # fmt: skip
     bare.git("tag", "loom-1.1")
@@ -279,7 +279,7 @@ def test_credentials_are_neither_written_nor_printed(bare, init):
         ({"pyproject.toml": "[tool\n"}, "not valid TOML"),
         ({"pyproject.toml": "tool = { black = {} }\n"}, "a table cannot be added"),
         ({"pyproject.toml": "[tool.noxship]\nevn = {}\n"}, "Did you mean `env`?"),
-        ({"noxfile.py": "\ndef (\n"}, "noxfile.py:1: not valid Python"),
+        ({"noxfile.py": "def (\n"}, "noxfile.py:1: not valid Python"),
     ],
 )
 def test_bad_input_is_one_error_and_nothing_is_written(bare, init, files, error):

@@ -55,7 +55,8 @@ def choose(repository: Repository, named: Sequence[str], notes: list[Note]) -> l
         mains: dict[bool, Recipe] = {}
         for recipe in (recipe for recipe in recipes if recipe.file not in called and _is_build(recipe)):
             mains.setdefault(is_dockerfile(recipe.file), recipe)
-        chosen = list(mains.values())
+        # Where the two disagree the Dockerfile's word counts, as its image is what users get.
+        chosen = [mains[kind] for kind in (True, False) if kind in mains]
     covered = {file for recipe in chosen for file in (recipe.file, *recipe.scripts)}
     text = "another build; `--from` chooses it"
     notes += (Note(Topic.LEFT_OUT, Place(file), text) for file in candidates if file not in covered)

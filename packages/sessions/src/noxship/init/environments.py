@@ -13,7 +13,7 @@ from noxship.init.repository import Repository
 from noxship.init.requirements import name_is_guessed, pin_of, requirement_of
 from noxship.init.series import Upstream
 from noxship.init.words import known
-from noxship_core.workspace import package_name, setting
+from noxship_core.workspace import package_name
 
 Table = dict[str, Any]
 
@@ -30,8 +30,8 @@ _COMPILER_VARIABLES = re.compile(r"MAX_JOBS|TORCH_CUDA_ARCH_LIST|(NVCC|NVTE|CMAK
 
 def find(
     repository: Repository, recipes: Sequence[Recipe], upstreams: Sequence[Upstream], notes: list[Note]
-) -> Table:
-    """The environments by name."""
+) -> tuple[str, Table]:
+    """The name and the table of the environment. The table is empty if `default` will do as it is."""
     lists = [file for file in repository.files if re.fullmatch(_LISTS, file)]
     # A build with a conda layer starts from nothing. A Dockerfile leans on its image.
     installing = sorted(
@@ -39,31 +39,24 @@ def find(
         key=lambda r: (not r.conda, bool(r.images)),
     )
     table = _Translation(repository, installing[0], upstreams).table() if installing else {}
+    name, source = "default", installing[0].file if table else "pyproject.toml"
     if table.keys() & _BEYOND_DEFAULT:
-        environments = {"cuda" if "cuda" in table else "main": table}
-        if "members" in table and not _uv_project(repository):
-            environments["default"] = {"members": []}
-    elif _uv_project(repository):
-        environments, table = {}, {}
+        name = "cuda" if "cuda" in table else "main"
+    elif repository.uses_uv:
+        table, source = {}, "pyproject.toml"
     else:
-        stated = {key: value for key, value in table.items() if key != "members"} or _from_lists(
+        table = {key: value for key, value in table.items() if key != "members"} or _from_lists(
             lists, upstreams
         )
-        environments = {"default": stated} if stated else {}
-    source = installing.pop(0).file if table else "pyproject.toml"
     text = f"its installs: the environment comes from {source}"
-    notes += (Note(Topic.LEFT_OUT, Place(recipe.file), text) for recipe in installing)
-    used = str(environments) + "".join(
-        repository.text(file) for file in ("setup.py",) if file in repository.files
+    notes += (
+        Note(Topic.LEFT_OUT, Place(recipe.file), text) for recipe in installing if recipe.file != source
     )
+    used = str(table) + "".join(repository.text(file) for file in ("setup.py",) if file in repository.files)
     notes += (
         Note(Topic.LEFT_OUT, Place(file), "no environment reads it") for file in lists if file not in used
     )
-    return environments
-
-
-def _uv_project(repository: Repository) -> bool:
-    return "uv.lock" in repository.files or bool(setting(repository.project.pyproject, "tool.uv.workspace"))
+    return name, table
 
 
 def _from_lists(lists: list[str], upstreams: Sequence[Upstream]) -> Table:

@@ -69,7 +69,10 @@ def _configure(
     config: Configuration, repository: Repository, recipes: list[Recipe], notes: list[Note]
 ) -> None:
     """A key that the repository has is the maintainer's, and so are the keys that would depend on it."""
-    present = repository.project.config
+
+    def free(*keys: str) -> bool:
+        return repository.project.config.keys().isdisjoint(keys)
+
     survey = Survey(repository, recipes, notes)
     upstreams = survey.upstreams()
     survey.note_unused(upstreams)
@@ -78,29 +81,31 @@ def _configure(
     notes += requirements.disagreeing(recipes, [upstream.name for upstream in upstreams])
 
     version, table = versions.find(repository, notes)
-    if "version" not in present:
+    if free("version"):
         config.add("version", table)
-    if "upstream" not in present:
+    if free("upstream"):
         for upstream in upstreams:
             config.add_named("upstream", upstream.name, upstream.table())
     upstreams = [upstream for upstream in upstreams if f"patches-{upstream.name}" in config.plan.by_name]
-    freeze = pins.freeze(repository, upstreams, version, notes)
-    if not present.keys() & {"upstream", "freeze"}:
-        config.add("freeze", freeze)
+    if free("upstream", "freeze"):
+        config.add("freeze", pins.freeze(repository, upstreams, version, notes))
 
-    tables = environments.find(repository, recipes, upstreams, notes)
-    if "env" not in present:
-        for name, table in tables.items():
-            config.add_named("env", name, table)
-    if not present.keys() & {"env", "test"} and len(tables) > 1:
-        # The members have moved from `default` to the build's environment. Their tests follow them.
-        for suite in suites.of(config.project):
-            text = "one suite, which sees no GPU: narrow its `paths` to the tests that need none"
-            notes.append(Note(Topic.GUESSED, Place(suite.paths[0]), text))
-            config.add_named("test", suite.name, {"paths": list(suite.paths), "env": next(iter(tables))})
-    if "release" not in present and len(tables) > 1:
-        # Only the build's own environment can hold what the wheel requires.
-        config.add("release", {"no-deps": True})
-    if not present.keys() & {"upstream", "pin"}:
+    name, table = environments.find(repository, recipes, upstreams, notes)
+    if free("env"):
+        config.add_named("env", name, table)
+        if f"env-{name}" in config.plan.by_name and "members" in table and not repository.uses_uv:
+            _move_members(config, name, notes)
+    if free("upstream", "pin"):
         for pin in pins.repeated(repository, recipes, upstreams, notes):
             config.add_entry("pin", pin)
+
+
+def _move_members(config: Configuration, env: str, notes: list[Note]) -> None:
+    """Only the build's environment can hold what the members require. `default` is left with lint."""
+    config.add_named("env", "default", {"members": []})
+    for suite in suites.of(config.project) if "test" not in config.project.config else ():
+        config.add_named("test", suite.name, {"paths": list(suite.paths), "env": env})
+        text = "one suite, which sees no GPU: narrow its `paths` to the tests that need none"
+        notes.append(Note(Topic.GUESSED, Place(suite.paths[0]), text))
+    if "release" not in config.project.config:
+        config.add("release", {"no-deps": True})

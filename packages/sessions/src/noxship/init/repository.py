@@ -42,6 +42,11 @@ class Repository:
     def name(self) -> str:
         return next((name for name, member in self.project.members.items() if member.path == "."), "")
 
+    @property
+    def uses_uv(self) -> bool:
+        """Whether pyproject.toml, or uv.lock, already says what the `default` environment holds."""
+        return "uv.lock" in self.files or bool(setting(self.project.pyproject, "tool.uv.workspace"))
+
     @cached_property
     def submodules(self) -> list[Clone]:
         git, clones = self.project.git, []
