@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -85,6 +86,8 @@ def test_an_upstream_from_git_is_exported_and_built(lab, index, make_repo, sourc
     assert lab.value("trainer", "SEEN['fix']") == "2"
     assert lab.declare('build = [{ upstream = "trainer", editable = true }]').lock().build() == {}
     assert lab.value("extra_tool", "FOUND") == "True"
+    Path(lab.value("extra_tool", "__file__")).write_text("FOUND = False\n")
+    assert lab.build()["unpatched:lab:trainer"].detail == "extra_tool.py"
 
 
 def test_an_upstream_that_states_no_requirements_is_asked_for_them(lab, make_repo, sources):
@@ -163,7 +166,7 @@ build = [
 def test_source_builds_run_in_order_once_for_each_torch(lab, index, sources):
     def compiled(torch="2.9", architecture="9.0", jobs=1):
         assert lab.declare(BUILDS.format(**locals())).lock().build() == {}
-        return lab.result.counts.get("compiled", 0)
+        return lab.result.counts["compiled"]
 
     index.add("torch", "2.9")
     index.add("torch", "2.10")

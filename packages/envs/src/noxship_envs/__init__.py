@@ -51,9 +51,9 @@ def activation_script(project: Project, name: str) -> Path:
 
 
 def _build(declaration: Declaration, run: Run) -> Result:
-    from noxship_envs.build import build
+    from noxship_envs.step import build_and_audit
 
-    return build(declaration, run)
+    return build_and_audit(declaration, run)
 
 
 def _machine(declaration: Declaration) -> dict[str, object]:

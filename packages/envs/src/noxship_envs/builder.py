@@ -9,13 +9,12 @@ from msgspec import Struct
 
 from noxship_core import Environment, Upstream, UserError
 from noxship_core.files import digest, sha256
-from noxship_core.workspace import package_name
 from noxship_envs import activation, conda, interpreter
 from noxship_envs.conda import CondaLock
 from noxship_envs.conda_spec import conda_spec, environment_file
 from noxship_envs.config import Build
 from noxship_envs.declaration import Declaration
-from noxship_envs.distributions import Installed, distributions
+from noxship_envs.distributions import Installed, conda_layer, distributions, python_layer, wheel_name
 from noxship_envs.installers import Installers
 from noxship_envs.interpreter import Interpreter
 from noxship_envs.layout import Contents, Layout, remove
@@ -29,9 +28,11 @@ class Built(Struct, frozen=True):
     base: Interpreter
     beneath: dict[str, Distribution]
     """The Python packages of the conda layer, or of the stand-in."""
+    site: Path
+    installed: list[Installed]
+    """What noxship has put there. A stand-in's own files are its owner's affair."""
     locked: list[Pin]
     upstream_wheels: dict[str, Path]
-    compiled: list[str]
     files: list[Path]
     """When one of these is gone, so is the environment."""
 
@@ -44,6 +45,7 @@ class Builder:
         self.layout = Layout.of(declaration.project, declaration.name)
         self.stand_in = declaration.stand_in()
         self.uses_conda = declaration.has_conda and not self.stand_in
+        self.compiled: list[str] = []
 
     def build(self, damaged: Collection[Installed] = ()) -> Built:
         """Install what differs from the last finished build, and the `damaged` packages again."""
@@ -54,40 +56,35 @@ class Builder:
         after.base = digest(base)
         if after.base != before.base or not layout.python.exists():
             interpreter.create_venv(self.installers, layout, base)
-            before = Contents(str(layout.folder))
-        beneath = distributions(base.folders) if self.stand_in or self.uses_conda else {}
-        if self.stand_in or self.uses_conda:
-            interpreter.expose(layout, base, beneath)
+        beneath = interpreter.expose(layout, base) if self.stand_in or self.uses_conda else {}
         environment = self._environment(base, beneath)
+        # Early, so that a compile that fails can be looked into from a shell.
+        layout.activation.write_text(activation.script(environment), encoding="utf-8")
 
-        ready = {name: Path(upstream.wheel) for name, upstream in self.upstreams.items() if upstream.wheel}
+        wheels = {name: Path(upstream.wheel) for name, upstream in self.upstreams.items() if upstream.wheel}
         builds = self._builds(layer, beneath)
         # The last build's wheels stay in place until their turn comes, as most will not have changed.
-        kept = [Path(before.wheels[label(b)]) for b, _ in builds if label(b) in before.wheels]
-        kept = list(filter(Path.exists, kept))
-        after.packages = layer.identities() | {_name(wheel): sha256(wheel) for wheel in ready.values()}
+        earlier = (Path(before.wheels[label(build)]) for build, _ in builds if label(build) in before.wheels)
+        kept = list(filter(Path.exists, earlier))
+        after.packages = layer.identities() | {wheel_name(wheel): sha256(wheel) for wheel in wheels.values()}
         again = {name for name, was in before.packages.items() if after.packages.get(name, was) != was}
         again |= {package.name for package in damaged if package.layer == "python"}
-        layer.sync(
-            {_name(wheel): wheel for wheel in (*ready.values(), *kept)},
-            beneath if self.stand_in else (),
-            again,
-        )
+        layer.sync([*wheels.values(), *kept], beneath if self.stand_in else (), again)
 
-        torch = distributions([interpreter.site_packages(layout)]).get("torch") or beneath.get("torch")
+        torch = distributions([layout.site]).get("torch") or beneath.get("torch")
         sources = SourceBuilds(self.declaration, self.installers, environment, base, torch)
         for build, source in builds:
-            wheel = sources.wheel(build, source)
-            if wheel not in kept:
-                layer.install([f"{_name(wheel)} @ {wheel.as_uri()}"], f"--reinstall-package={_name(wheel)}")
+            if (wheel := sources.wheel(build, source)) not in kept:
+                layer.add(wheel)
             after.wheels[label(build)] = str(wheel)
-            ready |= {build.upstream: wheel} if build.upstream else {}
+            wheels |= {build.upstream: wheel} if build.upstream else {}
+        self.compiled += sources.compiled
 
-        layout.activation.write_text(activation.script(environment), encoding="utf-8")
         # An editable upstream's files are beside its wheel, in the cache.
-        editable = [ready[build.upstream] for build, _ in builds if build.upstream and build.editable]
+        editable = [Path(after.wheels[label(build)]) for build, _ in builds if build.editable]
         files = [layout.finish(after), layout.python, *editable]
-        return Built(environment, base, beneath, layer.locked, ready, sources.compiled, files)
+        installed = [*conda_layer(layout.conda), *python_layer(layout.venv, layout.site)]
+        return Built(environment, base, beneath, layout.site, installed, layer.locked, wheels, files)
 
     def _refuse_the_impossible(self) -> None:
         """Before the environment that is there is touched."""
@@ -95,9 +92,7 @@ class Builder:
         if self.stand_in and not (self.stand_in.is_file() and os.access(self.stand_in, os.X_OK)):
             variable = declaration.stand_in_variable
             place = variable if os.environ.get(variable) else f"{declaration.place}.stand-in"
-            raise UserError(
-                place, f"{self.stand_in} is not a program", "Give the path of a Python interpreter."
-            )
+            raise UserError(place, f"{self.stand_in} is not a program", "Give the path of a Python.")
         if self.stand_in and self.stand_in.parent.resolve().is_relative_to(self.layout.folder):
             cause = f"the stand-in {self.stand_in} is part of the environment that it is to stand in for"
             raise UserError(declaration.place, cause, "Leave the environment, or name another interpreter.")
@@ -107,9 +102,7 @@ class Builder:
         for build in declaration.config.build:
             if build.upstream and self.upstreams[build.upstream].wheel:
                 cause = f"`{build.upstream}` comes as a wheel, so there is nothing to build"
-                raise UserError(
-                    f"{declaration.place}.build", cause, "List it in `upstreams`, or take it from git."
-                )
+                raise UserError(declaration.place, cause, "List it in `upstreams`, or take it from git.")
 
     def _conda_lock(self) -> CondaLock:
         return CondaLock.read(self.installers.root / self.declaration.conda_lock)
@@ -134,16 +127,14 @@ class Builder:
         path, variables, identity = list[str](), dict[str, str](), str(base)
         if self.stand_in:
             path = [str(layout.launchers), str(self.stand_in.parent)]
-            identity += (
-                f", a stand-in with packages {digest({name: each.version for name, each in beneath.items()})}"
-            )
+            versions = {name: each.version for name, each in beneath.items()}
+            identity += f", a stand-in with packages {digest(versions)}"
         elif self.uses_conda:
             path, variables = activation.activate_conda(self.installers, layout.conda)
             path.insert(0, str(layout.launchers))
         variables["VIRTUAL_ENV"] = str(layout.venv)
-        declared = {
-            k: str(v) for k, v in environment_file(declaration).variables.items()
-        } | declaration.config.variables
+        declared = {name: str(value) for name, value in environment_file(declaration).variables.items()}
+        declared |= declaration.config.variables
         variables |= activation.expanded(declared, variables | {"NOXSHIP_ROOT": str(self.installers.root)})
         return Environment(
             name=declaration.name,
@@ -173,7 +164,3 @@ class Builder:
             elif label(build) in pinned and label(build) not in beneath:
                 builds.append((build, pinned[label(build)]))
         return builds
-
-
-def _name(wheel: Path) -> str:
-    return package_name(wheel.name.partition("-")[0])

@@ -28,8 +28,7 @@ class Worker:
         known = await gateway.query(sources, platforms, list(kept.values()), recursive=False) if kept else []
         records = await rattler.solve(
             sources,
-            # The channel is among the sources. Its name in a spec would mean the address with no mirror.
-            [entry.rpartition("::")[2] if self._is_moved(entry) else entry for entry in spec.specs],
+            list(map(self._mirrored, spec.specs)),
             gateway=gateway,
             platforms=platforms,
             locked_packages=[record for found in known for record in found if record.file_name in kept],
@@ -56,9 +55,10 @@ class Worker:
             config=self.config,
         )
 
-    def _is_moved(self, spec: str) -> bool:
-        name = spec.rpartition("::")[0]
-        return bool(name) and Channel(name).base_url not in (c.base_url for c in self.channels.values())
+    def _mirrored(self, spec: str) -> str:
+        """In `channel::package`, rattler would take the name for the channel's address with no mirror."""
+        name, _, package = spec.rpartition("::")
+        return f"{self.channels[name].base_url.rstrip('/')}::{package}" if name in self.channels else spec
 
     def _virtual_packages(self) -> list[rattler.GenericVirtualPackage]:
         """The machine as it is declared, never as it is here: a lock is the same with or without a GPU."""

@@ -1,4 +1,4 @@
-"""Telling one major of CUDA from another: in a package's name, in what a library links, in the driver."""
+"""Telling one major of CUDA from another: in a package's name, and in what a library links."""
 
 import re
 from pathlib import Path
@@ -46,15 +46,3 @@ def linked(library: Path) -> dict[str, int]:
     except (ELFError, OSError):  # Linker scripts have such names too, and missing files are reported apart.
         return {}
     return {name: int(found[1]) for name in needed if (found := _IN_SONAME.match(name))}
-
-
-DRIVER_PROBE = """
-import ctypes
-version = ctypes.c_int(0)
-try:
-    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-except OSError:
-    pass
-print(version.value)
-"""
-"""Prints the newest CUDA that the driver runs, as in 12040, or 0. A compatibility package counts."""

@@ -31,6 +31,10 @@ def distributions(folders: Iterable[Path | str]) -> dict[str, Distribution]:
     return found
 
 
+def wheel_name(wheel: Path) -> str:
+    return package_name(wheel.name.partition("-")[0])
+
+
 def recorded(distribution: Distribution) -> dict[str, str]:
     """SHA-256 by path from site-packages. Bytecode has no hash, and may come and go."""
     rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())

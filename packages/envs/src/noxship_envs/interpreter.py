@@ -3,7 +3,6 @@
 import platform
 import shlex
 import sys
-from collections.abc import Mapping
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
 from noxship_envs.declaration import DEFAULT, Declaration
+from noxship_envs.distributions import distributions
 from noxship_envs.installers import Installers, uv_environ
 from noxship_envs.layout import Layout, remove
 from noxship_envs.python_spec import requires_python
@@ -92,22 +92,20 @@ def create_venv(installers: Installers, layout: Layout, base: Interpreter) -> No
     )
 
 
-def site_packages(layout: Layout) -> Path:
-    return next(layout.venv.glob("lib/*/site-packages"))
-
-
-def expose(layout: Layout, base: Interpreter, packages: Mapping[str, Distribution]) -> None:
-    """Let the venv import the base's packages, after its own, and run their programs.
+def expose(layout: Layout, base: Interpreter) -> dict[str, Distribution]:
+    """Let the venv import the base's packages, after its own, and run their programs. Returns them.
 
     A venv's `system-site-packages` would miss those of a base that is a venv, and would add the user's.
     Programs such as torchrun need new launchers: their own start the base, which cannot see the venv.
     """
     lines = (f"import site; site.addsitedir({folder!a})\n" for folder in base.folders)
-    (site_packages(layout) / "~noxship-base.pth").write_text("".join(lines))  # The name sorts last.
+    (layout.site / "~noxship-base.pth").write_text("".join(lines))  # The name sorts last.
     remove(layout.launchers)
     layout.launchers.mkdir()
+    packages = distributions(base.folders)
     for package in packages.values():
         for entry in package.entry_points.select(group="console_scripts"):
             launcher = layout.launchers / Path(entry.name).name
             launcher.write_text(_LAUNCHER.format(python=shlex.quote(str(layout.python)), target=entry.value))
             launcher.chmod(0o755)
+    return packages

@@ -39,6 +39,10 @@ class Layout:
     def of(cls, project: Project, name: str) -> "Layout":
         return cls(project.state / "envs" / name)
 
+    @property
+    def site(self) -> Path:
+        return next(self.venv.glob("lib/*/site-packages"))
+
     def begin(self) -> Contents:
         """Take the marker away. A folder that has none was left half built, and is emptied."""
         for marker in self.folder.glob("finished-*.json"):

@@ -1,16 +1,17 @@
 """Making the venv hold what the lock lists, and nothing else."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from noxship_core.files import digest, read_text
 from noxship_envs import pins
 from noxship_envs.declaration import Declaration
+from noxship_envs.distributions import wheel_name
 from noxship_envs.installers import Installers
 from noxship_envs.layout import Layout
 from noxship_envs.locks import uses_uv_lock
 from noxship_envs.pins import Pin
-from noxship_envs.python_spec import python_spec, workspace_indexes
+from noxship_envs.python_spec import address, python_spec, tools, workspace_indexes
 
 _DOING = "installing the Python layer"
 
@@ -32,58 +33,43 @@ class PythonLayer:
             name: digest([[p.requirement, p.hashes] for p in self.locked if p.name == name]) for name in names
         }
 
-    def sync(self, wheels: Mapping[str, Path], present: Collection[str], again: Collection[str]) -> None:
+    def sync(self, wheels: Collection[Path], present: Collection[str], again: set[str]) -> None:
         """Install the lock, the members and `wheels`, less what a stand-in has `present`."""
         self.installers.log.progress(_DOING)
-        wanted = pins.lacking(self.locked, {*present, *wheels}) if present else self.locked
-        wanted = [pin for pin in wanted if pin.name not in wheels]
-        reinstall = [f"--reinstall-package={name}" for name in sorted(again)]
-        local = [f"{name} @ {wheel.as_uri()}" for name, wheel in wheels.items()]
+        replaced = set(map(wheel_name, wheels))
+        wanted = pins.lacking(self.locked, {*present, *replaced}) if present else self.locked
+        wanted = [pin for pin in wanted if pin.name not in replaced]
         if self.from_uv_lock:
-            self._sync_uv_lock(wanted, present, reinstall)
-            if local:
-                self.install(local, *reinstall)
+            self._sync_uv_lock(wanted, present, again)
+            for wheel in wheels:
+                self.add(wheel)
         else:
-            self._sync_pins(wanted, local, reinstall)
+            self._sync_pins(wanted, wheels, again)
 
-    def install(self, lines: Sequence[str], *options: str) -> None:
-        """Add packages, with none of their requirements."""
-        self._pip("install", "--no-deps", "--requirements", self._file(lines), *options)
+    def add(self, wheel: Path) -> None:
+        self._pip("install", "--no-deps", "--reinstall", wheel.as_uri())
 
-    def _sync_pins(self, wanted: list[Pin], local: list[str], reinstall: list[str]) -> None:
-        declaration, spec = self.declaration, python_spec(self.declaration)
-        indexes = workspace_indexes(declaration) | spec.indexes
+    def _sync_pins(self, wanted: list[Pin], wheels: Collection[Path], again: set[str]) -> None:
+        root, spec = self.installers.root, python_spec(self.declaration)
+        indexes = workspace_indexes(self.declaration) | spec.indexes
         # The lock names no index. These go in first, each from its own, and the rest finds them in place.
         for url in dict.fromkeys(indexes.values()):
             if served := [pin for pin in wanted if indexes.get(pin.name) == url]:
-                again = [option for option in reinstall if indexes.get(option.partition("=")[2]) == url]
-                reinstall = [option for option in reinstall if option not in again]
-                address = url if "://" in url else (self.installers.root / url).as_uri()
-                self.install(list(map(str, served)), f"--index={address}", *again)
-        editables = [
-            f"-e {(self.installers.root / member.path).as_uri()}" for member in declaration.editables
-        ]
-        file = self._file([*spec.options, *map(str, wanted), *local, *editables])
-        self._pip("sync", "--allow-empty-requirements", file, *reinstall)
+                options = [f"--index={address(root, url)}", *_reinstall(again & {p.name for p in served})]
+                self._pip("install", "--no-deps", *options, "--requirements", self._file(map(str, served)))
+        local = [f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in wheels]
+        local += [f"-e {(root / member.path).as_uri()}" for member in self.declaration.editables]
+        file = self._file([*spec.options, *map(str, wanted), *local])
+        served_apart = indexes.keys() & {pin.name for pin in wanted}
+        self._pip("sync", "--allow-empty-requirements", file, *_reinstall(again - served_apart))
 
-    def _sync_uv_lock(self, wanted: list[Pin], present: Collection[str], reinstall: list[str]) -> None:
-        skipped = [
-            f"--no-install-package={pin.name}" for pin in self.locked if pin.name and pin not in wanted
-        ]
-        self.installers.uv(
-            _DOING,
-            *(
-                "sync",
-                *self._selection(),
-                "--compile-bytecode",
-                f"--python={self.layout.python}",
-                *skipped,
-                *reinstall,
-            ),
-            env={"UV_PROJECT_ENVIRONMENT": str(self.layout.venv)},
-        )
-        tools = ["pytest", *(["setuptools"] if self.declaration.config.build else [])]
-        if unlocked := [name for name in tools if name not in (*present, *(pin.name for pin in self.locked))]:
+    def _sync_uv_lock(self, wanted: list[Pin], present: Collection[str], again: set[str]) -> None:
+        locked = {pin.name for pin in self.locked} - {""}
+        options = [f"--no-install-package={name}" for name in sorted(locked - {pin.name for pin in wanted})]
+        options += [*self._selection(), *_reinstall(again), "--compile-bytecode"]
+        env = {"UV_PROJECT_ENVIRONMENT": str(self.layout.venv)}
+        self.installers.uv(_DOING, "sync", f"--python={self.layout.python}", *options, env=env)
+        if unlocked := [name for name in tools(self.declaration) if name not in (*present, *locked)]:
             self._pip("install", *unlocked)
 
     def _selection(self) -> list[str]:
@@ -104,7 +90,7 @@ class PythonLayer:
             _DOING, "pip", command, f"--python={self.layout.python}", "--compile-bytecode", *arguments
         )
 
-    def _file(self, lines: Sequence[str]) -> Path:
+    def _file(self, lines: Iterable[str]) -> Path:
         file = self.layout.folder / "requirements.txt"
         file.write_text("\n".join(lines) + "\n", encoding="utf-8")
         return file
@@ -112,3 +98,7 @@ class PythonLayer:
     def _read(self, path: str) -> str:
         file = self.installers.root / path
         return read_text(file) if file.is_file() else ""
+
+
+def _reinstall(names: set[str]) -> list[str]:
+    return [f"--reinstall-package={name}" for name in sorted(names)]

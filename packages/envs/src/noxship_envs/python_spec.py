@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -46,10 +47,8 @@ def python_spec(declaration: Declaration) -> PythonSpec:
     for key, entries in (("build", sources), ("no-deps", config.no_deps), ("overrides", config.overrides)):
         for entry in entries:
             _check_named(entry, f"{declaration.place}.{key}")
-    # Suites and probes run pytest, and a build with no isolation finds its backend here or not at all.
-    tools = ["pytest", *(["setuptools"] if config.build else [])]
     return PythonSpec(
-        wanted=sorted({*listed.wanted, *tools}),
+        wanted=sorted({*listed.wanted, *tools(declaration)}),
         constraints=sorted(listed.constraints),
         options=listed.options,
         overrides=sorted(config.overrides),
@@ -62,6 +61,16 @@ def python_spec(declaration: Declaration) -> PythonSpec:
         python=config.python,
         cuda=config.cuda,
     )
+
+
+def tools(declaration: Declaration) -> list[str]:
+    """Suites and probes run pytest, and a build with no isolation finds its backend here or not at all."""
+    return ["pytest", "setuptools"] if declaration.config.build else ["pytest"]
+
+
+def address(root: Path, index: str) -> str:
+    """The URL of an index, which may be given as a folder."""
+    return index if "://" in index else (root / index).as_uri()
 
 
 def requires_python(declaration: Declaration) -> str:

@@ -28,7 +28,7 @@ from noxship_envs import cuda, pins, upstreams
 from noxship_envs.declaration import Declaration
 from noxship_envs.installers import Installers, UnsolvableError
 from noxship_envs.pins import Pin
-from noxship_envs.python_spec import WORKSPACE_SETTINGS, PythonSpec, requires_python
+from noxship_envs.python_spec import WORKSPACE_SETTINGS, PythonSpec, address, requires_python
 from noxship_envs.upstreams import Metadata
 
 _INDEX_SETTINGS = (
@@ -163,8 +163,8 @@ class Resolution:
             *({"name": n, "url": url, "explicit": True} for url, n in names.items()),
         ]
         settings |= {
-            "index": [index | {"url": self._absolute(index["url"])} for index in indexes],
-            "find-links": list(map(self._absolute, settings.get("find-links", []))),
+            "index": [index | {"url": address(self.root, index["url"])} for index in indexes],
+            "find-links": [address(self.root, each) for each in settings.get("find-links", [])],
             "sources": {package: {"index": names[url]} for package, url in self.spec.indexes.items()},
             "dependency-metadata": [
                 *settings.get("dependency-metadata", []),
@@ -246,9 +246,6 @@ class Resolution:
         return (
             Path(os.path.normpath(self.root / unquote(found[2].removeprefix("file://")))) if found else None
         )
-
-    def _absolute(self, location: str) -> str:
-        return location if "://" in location else (self.root / location).as_uri()
 
     def _stub(self, package: Metadata) -> str:
         name, version = package.name.replace("-", "_"), Version(package.version or "0")

@@ -116,7 +116,7 @@ class SourceBuilds:
                 work / "source.txt",
             )
         elif isinstance(source, Upstream) and build.editable:
-            uv(*install, *options, "--editable", upstreams.export(source, folder / "source"))
+            uv(*install, *options, "--editable", upstreams.export(source, upstreams.editable_tree(folder)))
         else:
             tree = self._copy(source, work / "source")
             uv("build", "--wheel", "--no-sources", *options, f"--out-dir={work / 'cache'}", tree)

@@ -3,6 +3,8 @@
 import tempfile
 import tomllib
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
@@ -68,13 +70,30 @@ def export(upstream: Upstream, folder: Path) -> Path:
     """Write the patched tree into `folder`, and return the Python project in it."""
     folder.mkdir(parents=True)
     # `git archive` would leave out what the upstream marks as export-ignore.
-    with tempfile.TemporaryDirectory() as scratch:
-        git = Git(
-            folder, {"GIT_DIR": upstream.git_dir, "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": f"{scratch}/index"}
-        )
-        git("read-tree", upstream.tree)
+    with _checkout(upstream, folder) as git:
         git("-c", "core.autocrlf=false", "checkout-index", "--all")
     return folder / upstream.root
+
+
+def editable_tree(cache_entry: Path) -> Path:
+    """Where an editable upstream's files stay, beside the wheel that points to them."""
+    return cache_entry / "source"
+
+
+def edits(upstream: Upstream, folder: Path) -> list[str]:
+    """The files of the patched tree that are no longer the same in its export."""
+    with _checkout(upstream, folder) as git:
+        git.ask("update-index", "-q", "--refresh")
+        return git.paths("diff-files", "-z", "--name-only", "--ignore-submodules")
+
+
+@contextmanager
+def _checkout(upstream: Upstream, folder: Path) -> Iterator[Git]:
+    with tempfile.TemporaryDirectory() as scratch:
+        places = {"GIT_DIR": upstream.git_dir, "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": f"{scratch}/index"}
+        git = Git(folder, places)
+        git("read-tree", upstream.tree)
+        yield git
 
 
 def _git(upstream: Upstream) -> Git:

@@ -1,0 +1,85 @@
+"""What is wrong with an environment's files, whatever its installers believe."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import combinations
+from pathlib import Path
+
+from noxship_core import Upstream
+from noxship_core.files import sha256
+from noxship_envs import cuda, upstreams
+from noxship_envs.distributions import Installed, recorded
+from noxship_envs.faults import Fault, count, listing
+
+_SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+_START_OVER = "delete the environment's folder in .nox/noxship/envs"
+
+
+def lost_files(package: Installed) -> list[str]:
+    return [path for path in package.files if not os.path.lexists(f"{package.prefix}/{path}")]
+
+
+def repair(package: Installed) -> Fault:
+    """The note for a package that is about to be installed again."""
+    lost = lost_files(package)
+    message = f"{package.name} had lost {count(lost)}, and was installed again"
+    return Fault("missing-files", [package.name], message, "Nothing to do.", listing(lost), warning=True)
+
+
+def beyond_repair(package: Installed) -> Fault:
+    lost = lost_files(package)
+    message = f"{package.name} lacks {count(lost)}, even when it is installed again"
+    mend = f"Clear it from its installer's cache, and {_START_OVER}."
+    return Fault("missing-files", [package.name], message, mend, listing(lost))
+
+
+def clashes(installed: Collection[Installed]) -> Iterator[Fault]:
+    owners = defaultdict(list)
+    for package in installed:
+        for path, content in package.files.items():
+            # A program in the venv is meant to come before conda's of the same name.
+            owners[path, package.layer if path.startswith("bin/") else ""].append((package.name, content))
+    shared = defaultdict(list)
+    for (path, _), claims in owners.items():
+        for (first, one), (second, other) in combinations(sorted(claims), 2):
+            if one and other and one != other:
+                shared[first, second].append(path)
+    for (first, second), paths in sorted(shared.items()):
+        message = f"{first} and {second} both own {count(paths)}, with different contents"
+        mend = "Keep one of them: take the other out of the declaration, or list it in `excludes`."
+        yield Fault("clash", [first, second], message, mend, listing(paths))
+
+
+def wrong_cuda(installed: Collection[Installed], wanted: int) -> Iterator[Fault]:
+    for package in installed:
+        majors = {
+            f"{path} needs {name}": major
+            for path in filter(_SHARED_LIBRARY.search, package.files)
+            if not (library := package.prefix / path).is_symlink()
+            for name, major in cuda.linked(library).items()
+        }
+        if wrong := {line: major for line, major in majors.items() if major != wanted}:
+            message = f"{package.name} links CUDA {max(wrong.values())} in a CUDA {wanted} environment"
+            mend = f"Take its CUDA {wanted} build with `indexes` or `overrides`, or compile it with `build`."
+            # Some packages bring a library for each major, and choose when they are imported.
+            has_both = wanted in majors.values()
+            yield Fault("wrong-cuda", [package.name], message, mend, listing(wrong), warning=has_both)
+
+
+def edited_upstream(upstream: Upstream, wheel: Path, site: Path) -> Iterator[Fault]:
+    distribution = upstreams.wheel_distribution(wheel)
+    changed = [
+        path
+        for path, content in recorded(distribution).items()
+        if not re.match(r"[^/]+\.(data|dist-info)/", path)
+        and not ((site / path).is_file() and sha256(site / path) == content)
+    ]
+    # An edit in place went through a hard link, so uv's cache has it too.
+    mend = f"Run `uv cache clean {distribution.name}`, and {_START_OVER}."
+    if not upstream.wheel and not changed and (editable := upstreams.editable_tree(wheel.parent)).exists():
+        changed, mend = upstreams.edits(upstream, editable), f"Delete {wheel.parent}."
+    if changed:
+        message = f"the installed {upstream.name} is not the patched one: it differs in {count(changed)}"
+        yield Fault("unpatched", [upstream.name], message, mend, listing(changed))

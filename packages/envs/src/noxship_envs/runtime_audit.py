@@ -1,0 +1,109 @@
+"""What goes wrong when an environment is used: requirements, imports and the driver."""
+
+import subprocess
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import Distribution
+from pathlib import Path, PurePosixPath
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from noxship_core import Environment
+from noxship_core.processes import Log, cores
+from noxship_core.workspace import package_name
+from noxship_envs.distributions import recorded
+from noxship_envs.faults import Fault, listing
+from noxship_envs.upstreams import wheel_distribution
+
+_SECONDS = 600
+_IMPORT = """
+import importlib, sys, traceback
+try:
+    importlib.import_module(sys.argv[1])
+except BaseException:
+    traceback.print_exc(file=sys.stdout)
+    sys.exit(1)
+"""
+_LOCATE = "import importlib.util as u, sys; [print(u.find_spec(name).origin) for name in sys.argv[1:]]"
+# Unlike the kernel module's version, this counts a compatibility package. It prints 12040 for CUDA 12.4.
+_DRIVER = """
+import contextlib, ctypes
+version = ctypes.c_int(0)
+with contextlib.suppress(OSError):
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+print(version.value)
+"""
+
+
+class Trials:
+    """Short programs that run in the environment, each in a process of its own."""
+
+    def __init__(self, environment: Environment, site: Path, log: Log) -> None:
+        self.environment, self.site, self.log = environment, site, log
+
+    def imports(self, modules: Collection[str]) -> Iterator[Fault]:
+        with ThreadPoolExecutor(min(cores(), 8)) as pool:
+            results = list(pool.map(lambda module: self._python(_IMPORT, module), modules))
+        for module, done in zip(modules, results, strict=True):
+            if done.returncode:
+                self.log.write(done.stdout)
+                lines = done.stdout.splitlines()[-12:] if done.returncode == 1 else []
+                cause = lines[-1] if lines else f"Python ended with status {done.returncode}"
+                mend = f"Add what it lacks to the declaration. The full log is {self.log.path}."
+                yield Fault("import", [module], f"`import {module}` fails: {cause}", mend, "\n".join(lines))
+
+    def driver(self, wanted: int) -> Iterator[Fault]:
+        version = int(["0", *self._python(_DRIVER).stdout.split()][-1])
+        if 0 < version < wanted * 1000:
+            runs = f"{version // 1000}.{version % 1000 // 10}"
+            message = f"this machine's NVIDIA driver runs CUDA up to {runs}, not CUDA {wanted}"
+            mend = "Update the driver, or put NVIDIA's cuda-compat libraries on LD_LIBRARY_PATH."
+            yield Fault("old-driver", [], message, mend)
+
+    def hidden_upstream(self, name: str, wheel: Path) -> Iterator[Fault]:
+        files = map(PurePosixPath, recorded(wheel_distribution(wheel)))
+        packages = {file.parent for file in files if file.name == "__init__.py"}
+        outermost = sorted(folder.parts for folder in packages if packages.isdisjoint(folder.parents))
+        modules = [".".join(parts) for parts in outermost if all(map(str.isidentifier, parts))]
+        done = self._python(_LOCATE, *modules)
+        elsewhere = [origin for origin in done.stdout.splitlines() if not origin.startswith(str(self.site))]
+        if elsewhere or done.returncode:
+            message = f"another copy of {name} hides the patched one from `import`"
+            mend = "Remove that copy, or take its folder out of PYTHONPATH in `variables`."
+            yield Fault("unpatched", [name], message, mend, listing(elsewhere))
+
+    def _python(self, code: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+        # These imports compile what conda ships with no bytecode. A stand-in is not written to.
+        env = self.environment.environ({"PYTHONDONTWRITEBYTECODE": "1" if self.environment.stand_in else ""})
+        command = [self.environment.python, "-c", code, *arguments]
+        try:
+            return self.log.run(command, cwd=self.site.parent, env=env, timeout=_SECONDS, capture=True)
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(command, 1, f"it did not end within {_SECONDS} s")
+
+
+def broken_requirements(
+    judged: Mapping[str, Distribution],
+    versions: Mapping[str, str],
+    overruled: Collection[str],
+    markers: dict[str, str],
+) -> Iterator[Fault]:
+    """What the `judged` packages require and `versions` lacks, but for the packages in `overruled`."""
+    for name, distribution in sorted(judged.items()):
+        for requirement in _requirements(distribution, markers):
+            found = versions.get(needed := package_name(requirement.name))
+            if needed in overruled or (found and requirement.specifier.contains(found, prereleases=True)):
+                continue
+            message = f"{name} requires {needed}{requirement.specifier}, but {found or 'none'} is installed"
+            mend = "Add the requirement to `requirements`, or set it aside with `overrides` or `excludes`."
+            yield Fault("broken-requirement", [name, needed], message, mend)
+
+
+def _requirements(distribution: Distribution, markers: dict[str, str]) -> Iterator[Requirement]:
+    for entry in distribution.requires or []:
+        try:
+            requirement = Requirement(entry)
+        except InvalidRequirement:  # uv mends the misspelt requirements of old packages, and has met them.
+            continue
+        if requirement.marker is None or requirement.marker.evaluate(markers | {"extra": ""}):
+            yield requirement
