@@ -2,12 +2,13 @@
 
 from noxship.context import Session
 from noxship.plan import Plan
-from noxship.sessions import envs, status, steps
+from noxship.sessions import envs, lock, status, steps
 
 
 def of(plan: Plan) -> list[Session]:
     return [
         *steps.KIND_SESSIONS,
+        *lock.SESSIONS,
         *status.SESSIONS,
         *envs.SESSIONS,
         *steps.step_sessions(plan),
