@@ -181,7 +181,7 @@ def test_a_uv_workspace_needs_an_empty_table(bare, init):
 def test_the_maintainers_keys_stand(bare, init):
     own = '[tool.noxship.upstream.ours]\npypi = "server==0.5.2"\n[tool.noxship.version]\ntag = "r{version}"\n'
     bare.write(FRAMEWORK | {"pyproject.toml": own})
-    init()
+    assert "Kept: upstream, version" in init()
     assert bare.read("pyproject.toml").startswith(own)
     assert (list(config(bare)["upstream"]), config(bare)["version"]) == (["ours"], {"tag": "r{version}"})
     assert "server[all]==0.5.2" in config(bare)["env"]["cuda"]["requirements"]

@@ -44,9 +44,13 @@ def _init(options: Namespace) -> None:
     console = Console(proposal.project)
     for line in report(proposal.notes):
         console.say(line)
-    if proposal.builds:
-        console.say(f"Read: {', '.join(proposal.builds)}")
-    console.say(f"Steps: {', '.join(proposal.plan.by_name)}")
+    for title, names in {
+        "Read": proposal.builds,
+        "Kept": proposal.kept,
+        "Steps": proposal.plan.by_name,
+    }.items():
+        if names:
+            console.say(f"{title}: {', '.join(names)}")
     for addition in proposal.additions:
         if options.dry_run:
             console.say(f"\n{addition.diff()}")

@@ -127,11 +127,7 @@ class _Translation:
         elif requirement:
             self._require(install, requirement)
         else:
-            what = (
-                "a folder that is neither a clone nor this repository's"
-                if target.startswith("/")
-                else "no requirement"
-            )
+            what = "in neither a clone nor this repository" if target.startswith("/") else "no requirement"
             recipe.note(Topic.LEFT_OUT, install.command.place, f"{target} is {what}")
 
     def _require(self, install: Install, requirement: Requirement) -> None:

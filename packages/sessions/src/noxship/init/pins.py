@@ -20,7 +20,7 @@ def repeated(
     repository: Repository, recipes: Sequence[Recipe], upstreams: Sequence[Upstream], notes: list[Note]
 ) -> list[dict[str, str]]:
     """The entries of `[[tool.noxship.pin]]`: each place that holds an upstream's pin as it is now."""
-    pins = {}
+    pins: dict[tuple[str, str], None] = {}
     for file in sorted({file for recipe in recipes for file in (recipe.file, *recipe.scripts)}):
         script = repository.text(file)
         for upstream in upstreams:

@@ -73,7 +73,7 @@ def record(recipe: Recipe, command: Command) -> None:
 
 def _without_credentials(recipe: Recipe, command: Command) -> Command:
     """The configuration is committed and printed. git and uv have their own places for secrets."""
-    words = [re.sub(r"(https?://)[^/\s]+@", r"\1", word) for word in command.words]
+    words = [re.sub(r"(https?://)[^/\s*]+@", r"\1", word) for word in command.words]
     if words != command.words:
         recipe.note(Topic.LEFT_OUT, command.place, "the credentials in a URL")
     return command._replace(words=words)

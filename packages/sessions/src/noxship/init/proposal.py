@@ -46,6 +46,8 @@ class Proposal(NamedTuple):
     additions: list[Addition]
     notes: list[Note]
     builds: list[str]
+    kept: list[str]
+    """The keys of `[tool.noxship]` that were there already."""
     plan: Plan
     project: Project
 
@@ -62,7 +64,8 @@ def propose(root: Path, named: Sequence[str] = ()) -> Proposal:
     )
     texts = {configuration.FILE: config.added, noxfile.FILE: text}
     additions = [Addition.of(root / file, text) for file, text in texts.items() if text]
-    return Proposal(additions, notes, [recipe.file for recipe in recipes], config.plan, config.project)
+    read, kept = [recipe.file for recipe in recipes], list(repository.project.config)
+    return Proposal(additions, notes, read, kept, config.plan, config.project)
 
 
 def _configure(
