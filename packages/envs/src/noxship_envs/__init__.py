@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -29,11 +29,18 @@ def steps(project: Project) -> list[Step]:
     ]
 
 
-def lock(project: Project, log: Log, upstreams: Mapping[str, Upstream], upgrade: bool = False) -> list[str]:
+def lock(
+    project: Project,
+    log: Log,
+    upstreams: Mapping[str, Upstream],
+    upgrade: bool = False,
+    only: Collection[str] = (),
+) -> list[str]:
     """Renew the locks that are stale, or all of them with `upgrade`. Returns the paths that changed."""
     from noxship_envs.locks import renew
 
-    return [path for each in declarations(project) for path in renew(each, log, upstreams, upgrade)]
+    chosen = (each for each in declarations(project) if not only or each.name in only)
+    return [path for each in chosen for path in renew(each, log, upstreams, upgrade)]
 
 
 def stale_locks(project: Project) -> list[Finding]:
