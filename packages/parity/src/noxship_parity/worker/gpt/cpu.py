@@ -16,6 +16,9 @@ def stand_in_for_cuda() -> None:
     torch.Tensor.cuda = lambda tensor, *_, **__: tensor
     # The tracker seeds dropout, which is off.
     CudaRNGStatesTracker.fork = lambda *_: contextlib.nullcontext()
+    # `with torch.device(...)` lists the factories when first used, and must not list our wrappers.
+    with torch.device("cpu"):
+        torch.empty(0)
     for factory in ("empty", "zeros", "ones", "tensor"):
         setattr(torch, factory, _on_cpu(getattr(torch, factory)))
 
