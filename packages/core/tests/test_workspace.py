@@ -20,7 +20,7 @@ def test_excluded_folders_are_no_members(repo):
 
 
 def test_a_package_with_only_setup_py(repo):
-    project = repo.write({"setup.py": 'setup(\n    author="x",\n    name="My_Lib",\n)\n'}).project()
+    project = repo.write({"setup.py": 'setup(\n    version="1.0",\n    name="My_Lib",\n)\n'}).project()
     assert [(m.name, m.path) for m in project.members.values()] == [("my-lib", ".")]
     assert project.version_files == ["setup.py"]
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from noxship_core import workspace
+from noxship_core import version_files, workspace
 from noxship_core.config import decode, read_toml
 from noxship_core.errors import UserError
 from noxship_core.findings import Waiver
@@ -105,8 +105,5 @@ class Project:
         """The files that hold the repository's version, beside the members' pyproject.toml."""
         files = [self.inside(path, "version.files") for path in self.version.files]
         for member in self.members.values():
-            if path := setting(member.pyproject, "tool.hatch.version.path"):
-                files.append(member.file(path))
-            elif "project" not in member.pyproject and (self.root / member.file("setup.py")).is_file():
-                files.append(member.file("setup.py"))
+            files += version_files.discover(self.root, member)
         return list(dict.fromkeys(files))

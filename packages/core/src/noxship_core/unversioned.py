@@ -6,13 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from noxship_core import version_files
 from noxship_core.config import read_toml
 from noxship_core.project import Project
 from noxship_core.workspace import package_name
 
-_ASSIGNED_VERSION = re.compile(rb"""(?i)(\b_*version_*(?:: *\w+)?\s*=\s*["']?)v?\d[\w.+!-]*""")
-_BARE_VERSION = re.compile(rb"(?:\xef\xbb\xbf)?\s*v?\d[\w.+!-]*\s*")
-_LOCKED_MEMBER = re.compile(rb'(?m)^version = "[^"]*"\n(?=source = \{ (?:editable|virtual) = )')
+_LOCKED_MEMBER = re.compile(rb'(?m)^version = "[^"]*"\n(?=source = \{ (?:editable|virtual|directory) = )')
 
 
 def readers(project: Project) -> dict[str, Callable[[Path], object]]:
@@ -26,8 +25,7 @@ def readers(project: Project) -> dict[str, Callable[[Path], object]]:
 
 
 def version_file(path: Path) -> bytes:
-    content = _content(path)
-    return b"" if _BARE_VERSION.fullmatch(content) else _ASSIGNED_VERSION.sub(rb"\1", content, count=1)
+    return version_files.replaced(path.name, _content(path), "")
 
 
 def uv_lock(path: Path) -> bytes:
