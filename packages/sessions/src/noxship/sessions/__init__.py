@@ -2,11 +2,12 @@
 
 from noxship.context import Session
 from noxship.plan import Plan
-from noxship.sessions import envs, lock, status, steps
+from noxship.sessions import envs, lock, release, status, steps
 
 
 def of(plan: Plan) -> list[Session]:
     return [
+        *release.SESSIONS,
         *steps.KIND_SESSIONS,
         *lock.SESSIONS,
         *status.SESSIONS,

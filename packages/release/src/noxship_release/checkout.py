@@ -1,0 +1,117 @@
+"""The user's checkout: where it stands, what in it is not committed, and how it follows a release."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from noxship_core import Project, UserError
+from noxship_core.git import Git
+from noxship_core.snapshot import LITTER
+from noxship_release import locking
+from noxship_release.trees import Tree, nul_separated
+
+LARGE_BYTES = 32 << 20
+"""An untracked file above this size is data, which a rehearsal must not copy into git's objects."""
+
+_NOT_LITTER = [f"--exclude={name}" for name in LITTER]
+
+
+class Checkout:
+    """`head` and `branch` are as they were when it was made. Paths are from the repository's root."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        if (top := project.git.ask("rev-parse", "--show-toplevel")) is None:
+            raise UserError(project.root, "is not in a git repository", "Run `git init`, and commit.")
+        self.git = Git(Path(top), {"GIT_OPTIONAL_LOCKS": "0"})
+        if (head := self.git.ask("rev-parse", "--verify", "--quiet", "HEAD")) is None:
+            raise UserError(project.root, "has no commit to release", "Commit your files.")
+        self.head = head
+        self.branch = self.git("branch", "--show-current") or None
+
+    def uncommitted(self) -> list[str]:
+        """Whatever differs from HEAD, whether or not `git status` has been told to look away."""
+        staged = self.git.paths("diff", "-z", "--name-only", "--no-renames", "--cached", "HEAD")
+        return sorted({*staged, *self._edited(), *_untracked(self.git)})
+
+    def with_changes(self, paths: Iterable[str]) -> Tree:
+        """HEAD's tree with these files as they are on disk."""
+        head = Tree(self.git, self.head)
+        small = [path for path in paths if path in head.entries or _is_small_file(self.git.folder / path)]
+        with head.index() as git:
+            options = ("--add", "--remove", "--replace", "-z", "--stdin")
+            git("update-index", *options, stdin=nul_separated(small))
+            return Tree(self.project.git, git("write-tree"))
+
+    def ignored(self, paths: Iterable[str]) -> list[str]:
+        """Those of the project's paths that git ignores."""
+        done = self.project.git.run("check-ignore", "-z", "--stdin", stdin=nul_separated(list(paths)))
+        return os.fsdecode(done.stdout).split("\0")[:-1]
+
+    def require_unchanged(self) -> None:
+        now, mend = Checkout(self.project), "Nothing was released. Run the same command again."
+        if (now.head, now.branch) != (self.head, self.branch):
+            raise UserError("HEAD", "moved while the release ran", mend)
+        if paths := self.uncommitted():
+            mend = "Nothing was released. Commit or undo the change, and run the same command again."
+            raise UserError(paths[0], "changed while the release ran", mend, "\n".join(paths[1:]))
+
+    def lagging(self, commit: str) -> list[str]:
+        """The files that a release commit changes and that the index still has as they were before it."""
+        differing = ("diff", "-z", "--name-only", "--no-renames")
+        touched = self.git.paths(*differing, f"{commit}^", commit)
+        return sorted(set(touched).difference(self.git.paths(*differing, "--cached", f"{commit}^")))
+
+    def follow(self, commit: str) -> list[str]:
+        """Bring the files, then the index, up to a release commit. Returns the edited files that it kept.
+
+        Each file is replaced whole, so this can be killed at any point and run again.
+        """
+        if not (paths := self.lagging(commit)):
+            return []
+        old, new = Tree(self.git, f"{commit}^"), Tree(self.git, commit)
+        kept, staging = self._unlike(old, paths), self.project.state / "release" / "files"
+        shutil.rmtree(staging, ignore_errors=True)
+        with new.index() as git:
+            present = nul_separated([path for path in paths if path in new.entries])
+            git("checkout-index", f"--prefix={staging}/", "-z", "--stdin", stdin=present)
+        for path in sorted(set(paths) - kept, key=new.entries.__contains__):  # Deletions first.
+            file = self.git.folder / path
+            if path in new.entries:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(staging / path, file)
+            else:
+                file.unlink()
+        reset = ("reset", "--quiet", commit, "--pathspec-from-file=-", "--pathspec-file-nul")
+        locking.write(self.git, ["index"], "--literal-pathspecs", *reset, stdin=nul_separated(paths))
+        return sorted(kept & self._unlike(new, paths))
+
+    def _edited(self) -> list[str]:
+        differing = ("diff", "-z", "--name-only", "--ignore-submodules=untracked")
+        if all(line[0] == "H" for line in self.git.paths("ls-files", "-z", "-v")):
+            return self.git.paths(*differing)
+        with Tree(self.git, "HEAD").index() as git:  # It has no assume-unchanged or skip-worktree bits.
+            return git.paths(*differing)
+
+    def _unlike(self, tree: Tree, paths: list[str]) -> set[str]:
+        """Those of `paths` that are not on disk as `tree` has them."""
+        with tree.index() as git:
+            edited = git.paths("--literal-pathspecs", "diff", "-z", "--name-only", "--", *paths)
+        return {*edited, *(p for p in paths if p not in tree.entries and os.path.lexists(git.folder / p))}
+
+
+def submodules(git: Git) -> list[str]:
+    """The paths of those that are checked out."""
+    lines = git.paths("ls-files", "-z", "--stage")
+    paths = (line.partition("\t")[2] for line in lines if line.startswith("160000"))
+    return [path for path in paths if (git.folder / path / ".git").exists()]
+
+
+def _untracked(git: Git) -> list[str]:
+    own = git.paths("ls-files", "-z", "--others", "--exclude-standard", *_NOT_LITTER)
+    return own + [path for path in submodules(git) if _untracked(Git(git.folder / path))]
+
+
+def _is_small_file(path: Path) -> bool:
+    return path.is_symlink() or (path.is_file() and path.stat().st_size <= LARGE_BYTES)

@@ -1,0 +1,102 @@
+"""A release as data, worked out before anything slow runs: its version, its tag and its tree."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from packaging.version import Version
+
+from noxship_core import Finding, Project, UserError, version_files
+from noxship_core.templates import fill
+from noxship_release import bump, notes
+from noxship_release.checkout import Checkout
+from noxship_release.commits import ReleaseCommit
+from noxship_release.config import ReleaseConfig
+from noxship_release.numbering import next_version, parse
+from noxship_release.trees import Changes, Entry, Tree
+
+Placeholders = Callable[[], Mapping[str, object]]
+"""Gives the values, such as `upstream.server.version`, that the frozen folder's name may hold."""
+
+
+class Draft:
+    """What cannot be worked out is left out and added to `problems`, so that a rehearsal can go on."""
+
+    def __init__(self, project: Project, word: str, placeholders: Placeholders = dict) -> None:
+        self.project, self.config, self.checkout = project, ReleaseConfig.of(project), Checkout(project)
+        self.problems: list[Finding] = []
+        self.uncommitted = self.checkout.uncommitted()
+        self.base = self.checkout.with_changes(self.uncommitted)
+        """The tree that the steps check."""
+
+        self.written: list[tuple[str, Version]] = []
+        with self._noting("version"):
+            self.written = bump.written_versions(project, self.base)
+            self._require_a_version()
+        self.last_tag = project.version.last_tag(project.git)
+        self.released = parse(project.version.version_of(self.last_tag or ""))
+        self.previous = max((v for _, v in self.written), default=self.released or Version("0.0.0"))
+        self.version = next_version(self.previous, word)
+
+        self.untagged = _untagged(self.checkout, word)
+        """HEAD, if it is the very release commit that is asked for and lacks only its tag."""
+        if self.untagged:
+            self.previous, self.version = self.untagged.previous, self.untagged.version
+        self.tag = project.version.tag_of(self.version)
+        self.message = filled(project, "message", self.config.message, self.version)
+        filled(project, "notes", self.config.notes, self.version)
+        self.changes = notes.changes(project, self.checkout.head, final=not self.version.is_prerelease)
+
+        self.versioned: Changes = {}
+        """The files whose versions change."""
+        self.added: dict[str, Entry | None] = {}
+        """The frozen folder and the changelog."""
+        if not self.untagged:
+            self._bump(placeholders)
+        self.tree: Tree = self.base.changed({**self.added, **self.versioned})
+
+    def _bump(self, placeholders: Placeholders) -> None:
+        project = self.project
+        with self._noting("version"):
+            self.versioned = bump.version_changes(project, self.base, self.previous, self.version)
+        if project.freeze:
+            with self._noting("freeze"):
+                values = {**placeholders(), "version": self.version}
+                self.added |= bump.frozen_changes(project, self.base, values)
+        if self.config.changelog:
+            path = project.inside(self.config.changelog, "release.changelog")
+            if self.base.below(path) or path == "." or (project.root / path).is_symlink():
+                raise UserError(project.place("release.changelog"), f"{path} is no plain file", "Name one.")
+            before = self.base.read(path) if path in self.base.entries else b""
+            title = f"{self.version} ({datetime.now(UTC):%Y-%m-%d})"
+            self.added[path] = self.base.entry_for(path, notes.changelog(before, title, self.changes))
+
+    def _require_a_version(self) -> None:
+        if not self.written and not any(map(version_files.from_tags, self.project.members.values())):
+            mend = "Set `project.version`, or list its file in `files` of [tool.noxship.version]."
+            raise UserError("pyproject.toml", "the project's version is not found", mend)
+
+    @contextmanager
+    def _noting(self, id: str) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            if (problem := as_finding(id, error)) not in self.problems:
+                self.problems.append(problem)
+
+
+def as_finding(id: str, error: UserError, *, warning: bool = False) -> Finding:
+    return Finding(id, error.place, error.cause, error.mend, error.detail, waivable=False, warning=warning)
+
+
+def filled(project: Project, key: str, template: str, version: Version) -> str:
+    values = {"version": version, "tag": project.version.tag_of(version)}
+    return fill(template, values, project.place(f"release.{key}"))
+
+
+def _untagged(checkout: Checkout, word: str) -> ReleaseCommit | None:
+    head = ReleaseCommit.at(checkout.git, checkout.head)
+    if head is None or not head.answers(word):
+        return None
+    tag = f"refs/tags/{checkout.project.version.tag_of(head.version)}^{{commit}}"
+    return None if checkout.git.ask("rev-parse", "--verify", tag) == head.id else head

@@ -1,0 +1,63 @@
+"""One release at a time in a repository, and the lock files that git leaves when a release is killed."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+from noxship_core import UserError
+from noxship_core.files import locked, write_atomic
+from noxship_core.git import Git
+
+_TAKEN_WITHIN_SECONDS = 5
+"""Git takes its locks as it starts. A lock that is younger than that belongs to another command."""
+_PATIENCE_SECONDS = 1
+"""A git that outlived its release has this long to finish."""
+
+
+@contextmanager
+def exclusive(git: Git) -> Iterator[None]:
+    """Held across every worktree of the repository. The system frees it when the process dies."""
+
+    def refuse() -> NoReturn:
+        raise UserError(git.folder, "another release is running in this repository", "Let it finish.")
+
+    with locked(_shared(git, "lock"), refuse):
+        _clear_locks_of_killed_git(_shared(git, "writing.json"))
+        yield
+
+
+def write(git: Git, targets: Sequence[str], *arguments: str, stdin: bytes) -> None:
+    """Run a git command that locks `targets`, having noted which locks would then be ours to clear."""
+    locks = [git_path(git, f"{target}.lock") for target in targets]
+    note = _shared(git, "writing.json")
+    write_atomic(note, json.dumps([str(lock) for lock in locks if not lock.exists()]))
+    done = git.run(*arguments, stdin=stdin)
+    if done.returncode >= 0:  # It ended by itself, and so has cleaned up.
+        note.unlink()
+    if done.returncode:
+        cause, said = f"git could not write {', '.join(targets)}", done.stderr.decode(errors="replace")
+        raise UserError(git.folder, cause, "Mend what git reports, and run the same command again.", said)
+
+
+def git_path(git: Git, name: str) -> Path:
+    return Path(git("rev-parse", "--path-format=absolute", "--git-path", name))
+
+
+def _shared(git: Git, name: str) -> Path:
+    return Path(git("rev-parse", "--path-format=absolute", "--git-common-dir"), "noxship", name)
+
+
+def _clear_locks_of_killed_git(note: Path) -> None:
+    if not note.exists():
+        return
+    locks, started = list(map(Path, json.loads(note.read_bytes()))), note.stat().st_mtime
+    if any(lock.exists() for lock in locks):
+        time.sleep(_PATIENCE_SECONDS)
+    for lock in locks:
+        with suppress(FileNotFoundError):
+            if lock.stat().st_mtime < started + _TAKEN_WITHIN_SECONDS:
+                lock.unlink()
+    note.unlink()

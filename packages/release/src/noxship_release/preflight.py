@@ -1,0 +1,127 @@
+"""Everything that stands in a release's way and can be known before a step runs."""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+
+from noxship_core import Finding, UserError
+from noxship_release.commits import ReleaseCommit
+from noxship_release.draft import Draft, as_finding
+from noxship_release.remote import Remote
+
+
+def problems(draft: Draft, inputs: Iterable[str], *, push: bool, may_prompt: bool) -> list[Finding]:
+    """`inputs` are the files, folders and globs that the steps read."""
+    return [
+        *_checkout(draft),
+        *_ignored_files(draft, inputs),
+        *draft.problems,
+        *_versions(draft),
+        *_tag(draft),
+        *_remote(draft, push=push, may_prompt=may_prompt),
+        *_identity(draft),
+    ]
+
+
+def _checkout(draft: Draft) -> Iterator[Finding]:
+    checkout, git = draft.checkout, draft.checkout.git
+    head = ReleaseCommit.at(git, checkout.head)
+    tagged = head and _commit_of(draft, draft.project.version.tag_of(head.version)) == head.id
+    if head and not draft.untagged and (not tagged or checkout.lagging(head.id)):
+        mend = f"Finish it with `{draft.project.command('release', str(head.version))}`."
+        yield _problem("unfinished", "HEAD", f"the release of {head.version} is not finished", mend)
+    elif paths := draft.uncommitted:
+        mend = "Commit, stash or ignore them. Files marked assume-unchanged or skip-worktree count too."
+        yield _problem("dirty", "the checkout", "has changes that are not committed", mend, _lines(paths))
+    if checkout.branch is None:
+        yield _problem("detached", "HEAD", "is not on a branch", "Run `git switch BRANCH`.")
+    if git("rev-parse", "--is-shallow-repository") == "true":
+        message = "is shallow, so the last release and the notes may be wrong"
+        yield _problem("shallow", "the clone", message, "Run `git fetch --unshallow --tags`.", warning=True)
+
+
+def _ignored_files(draft: Draft, inputs: Iterable[str]) -> Iterator[Finding]:
+    """Git, and so a receipt, is blind to these."""
+    root, ignored = draft.project.root, draft.checkout.ignored
+    named = {pattern for pattern in inputs if "**" not in pattern} - {".", "uv.lock"}
+    files = {os.path.relpath(f, root) for pattern in named for f in root.glob(pattern) if f.is_file()}
+    for path in ignored(sorted(files)):
+        message = "is read by a step, but git ignores it, so the release would lack it"
+        yield _problem(f"ignored-input:{path}", path, message, "Commit it with `git add -f`, or delete it.")
+    for path in sorted(draft.added.keys() - draft.base.entries.keys()):
+        if os.path.lexists(root / path):
+            message = "is a file that git ignores, where the release would write one"
+            yield _problem(f"in-the-way:{path}", path, message, "Move it away.")
+
+
+def _versions(draft: Draft) -> Iterator[Finding]:
+    if len({version for _, version in draft.written}) > 1:
+        detail = "\n".join(f"{path}: {version}" for path, version in draft.written)
+        mend = "Give them one version: all packages move together."
+        yield _problem("versions-disagree", "the version files", "disagree", mend, detail)
+    floor = max(filter(None, [draft.previous, None if draft.untagged else draft.released]))
+    if draft.version <= floor:
+        source = "the current version" if floor == draft.previous else f"the version of {draft.last_tag}"
+        mend = f"Name a version above {floor}."
+        yield _problem("not-higher", str(draft.version), f"is not above {floor}, {source}", mend)
+
+
+def _tag(draft: Draft) -> Iterator[Finding]:
+    if draft.checkout.git.ask("check-ref-format", f"refs/tags/{draft.tag}") is None or draft.tag[0] == "-":
+        place = draft.project.place("version.tag")
+        yield _problem("tag-name", place, f"git allows no tag named `{draft.tag}`", "Change the pattern.")
+    elif commit := _commit_of(draft, draft.tag):
+        mend = f"Name another version or, if it was never published, run `git tag -d {draft.tag}`."
+        yield _problem("tag-exists", draft.tag, f"exists already, at {commit[:9]}", mend)
+
+
+def _remote(draft: Draft, *, push: bool, may_prompt: bool) -> Iterator[Finding]:
+    git, branch = draft.checkout.git, draft.checkout.branch
+    head, tag, last = f"refs/heads/{branch}", f"refs/tags/{draft.tag}", f"refs/tags/{draft.last_tag}"
+    try:
+        remote = Remote.of(draft.project, branch)
+    except UserError as error:
+        yield as_finding("no-remote", error)
+        return
+    if remote is None:
+        if push:
+            mend = "Add one with `git remote add`, or choose one with `remote` in [tool.noxship.release]."
+            yield _problem("no-remote", "--push", "there is no remote to push to", mend)
+        return
+    try:
+        there = remote.refs([head, tag, last], may_prompt=may_prompt)
+    except UserError as error:
+        yield as_finding("unreachable", error, warning=not push)
+        return
+    if tag in there and not _commit_of(draft, draft.tag):
+        mend = f"Run `git fetch --tags {shlex.quote(remote.name)}`, and name another version."
+        yield _problem("remote-tag", draft.tag, f"exists already on {remote.name}", mend)
+    if branch and head in there and git.ask("merge-base", "--is-ancestor", there[head], "HEAD") is None:
+        mend = f"Run `{shlex.join(['git', 'pull', remote.name, branch])}`."
+        yield _problem("behind", branch, f"is behind {remote.name}", mend)
+    # After a rejected push and a merge, the same command would otherwise start a second release.
+    if push and branch and draft.last_tag and last not in there and not draft.untagged:
+        mend = f"Publish it first: `{remote.push_command(branch, draft.last_tag)}`."
+        if ReleaseCommit.at(git, last):
+            yield _problem("unpushed", draft.last_tag, f"was never pushed to {remote.name}", mend)
+
+
+def _identity(draft: Draft) -> Iterator[Finding]:
+    roles = ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")
+    if not all(draft.checkout.git.ask("-c", "user.useConfigOnly=true", "var", role) for role in roles):
+        mend = "Run `git config user.name NAME` and `git config user.email ADDRESS`."
+        yield _problem("no-identity", "git", "does not know who you are", mend)
+
+
+def _commit_of(draft: Draft, tag: str) -> str | None:
+    return draft.checkout.git.ask("rev-parse", "--verify", f"refs/tags/{tag}^{{}}")
+
+
+def _problem(
+    id: str, place: str, message: str, mend: str, detail: str = "", warning: bool = False
+) -> Finding:
+    return Finding(id, place, message, mend, detail, waivable=False, warning=warning)
+
+
+def _lines(paths: list[str], most: int = 10) -> str:
+    return "\n".join(paths[:most] + ([f"and {len(paths) - most} more"] if len(paths) > most else []))
