@@ -1,6 +1,8 @@
 """What the step `guard` does."""
 
-from collections.abc import Callable, Mapping, Sized
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import contextmanager
 
 from noxship_core import Result, Run
 from noxship_guard import baseline, config, frozen, pins, weaker
@@ -20,9 +22,21 @@ def guard(run: Run, placeholders: Callable[[], Mapping[str, str]]) -> Result:
     old, new = Commit(project.git, base.commit), WorkingTree(project)
     if edited := list(frozen.check(project, base, old, new)):
         parts.append(f"{_count(edited, 'frozen file')} changed")
-    weakened = list(weaker.check(project, base, old, new))
+    with _no_collection():
+        weakened = list(weaker.check(project, base, old, new))
     summary = ", ".join([f"{_count(weakened, 'weaker check')} since {base.name}", *parts])
     return Result(summary, [*findings, *edited, *weakened], evidence={"compared with": base.commit})
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Syntax trees are a million live objects, and the collector would spend half the time on them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _count(things: Sized, noun: str) -> str:

@@ -17,6 +17,17 @@ from typing import NamedTuple
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
 
+_COMPOUND = (
+    ast.If,
+    ast.For,
+    ast.AsyncFor,
+    ast.While,
+    ast.With,
+    ast.AsyncWith,
+    ast.Try,
+    ast.TryStar,
+    ast.Match,
+)
 _TEST_PATH = re.compile(r"(^|/)((\w*_)?tests?/|test_[^/]*$|conftest\.py$)|_test\.py$")
 
 
@@ -284,7 +295,7 @@ def _is_assertion(statement: ast.stmt) -> bool:
 def _flatten(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     for statement in body:
         yield statement
-        if not isinstance(statement, Definition):
+        if isinstance(statement, _COMPOUND):
             clauses = getattr(statement, "handlers", None) or getattr(statement, "cases", ())
             blocks = [getattr(statement, "body", None), *(clause.body for clause in clauses)]
             blocks += [getattr(statement, "orelse", None), getattr(statement, "finalbody", None)]
