@@ -21,6 +21,7 @@ LOOSENED = [
     ("bound", "assert not x > 1", "assert not x > 2"),
     ("bound", "assert all(v < 1 for v in x)", "assert all(v < 2 for v in x)"),
     ("bound", "assert (x < 1).all()", "assert (x < 2).all()"),
+    ("bound", "assert ((x > 0) & (x < 1)).all()", "assert ((x > 0) & (x < 2)).all()"),
     ("bound", "assert x < 1", "assert x.item() < 2"),
     ("bound", "assert a < 1.05 * b", "assert a < b * 1.1"),
     ("bound", "assert a <= b", "assert a <= b + 0.1"),
@@ -73,6 +74,8 @@ LOOSENED = [
     ("removed", "assert a == 0.0 and b == 0.0", "assert a == 0.0"),
     ("removed", "assert x == 1\nx.step()\nassert x == 2", "assert x == 1\nx.step()"),
     ("removed", "if 'entropy' in d:\n    assert d['entropy'] < 0.5", "pass"),
+    ("removed", "assert -1 < x < 0", "assert x < 0"),
+    ("removed", "assert len(x) == 8", "pass"),
     ("removed", "assert x.accuracy > 0.9", "pass"),
     ("removed", "assert_close(a, b)", "pass"),
 ]
@@ -87,6 +90,7 @@ UNHARMED = [
     ("assert x < 1", "limit = 1\nassert x < limit"),
     ("assert x < 1", "assert x < d.threshold"),
     ("assert len(x) >= 1", "assert len(x) > 0"),
+    ("assert len(x) == 2", "assert x == [a, b]"),
     ("assert x == 3", "assert x == 4"),
     ("assert x == 3", "assert x > 5"),
     ("assert x == approx(3)", "assert x == approx(a / b)"),
@@ -160,7 +164,7 @@ def test_a_deleted_function_takes_its_checks_with_it(weaker):
 
 
 def test_source_may_stop_refusing_a_size(weaker):
-    before = {"model.py": function("assert x.pp_size == 1\nassert x.loss == 0")}
+    before = {"model.py": function("assert x.pp_size == 1\nassert len(x) > 0\nassert x.loss == 0")}
     assert [w.before for w in weaker(before, {"model.py": function("pass")})] == ["x.loss == 0"]
 
 
@@ -207,6 +211,19 @@ def test_a_constant_is_one_finding_however_many_checks_use_it(weaker, head, name
 def test_tolerances_are_found_where_they_are_kept(weaker, source):
     assert len(weaker(source.format(1e-5), source.format(0.1))) == 1
     assert weaker(source.format(0.1), source.format(1e-5)) == []
+
+
+def test_two_constants_are_two_findings(weaker):
+    source = function("atol = rtol = {}\nassert_close(a, b, atol=atol, rtol=rtol)")
+    assert [w.after for w in weaker(source.format(0.1), source.format(0.5))] == ["atol = 0.5", "rtol = 0.5"]
+
+
+def test_a_new_case_may_bring_its_own_tolerance(weaker):
+    before = function("assert allclose(a, b, atol=1e-6)")
+    after = function("assert allclose(a, b, atol=0.1 if fp8 else 1e-6)")
+    table = "@mark.parametrize('fp8', [False, True])\n"
+    assert weaker(before, table + after) == []
+    assert len(weaker(table + before, table + after)) == 1
 
 
 def test_overriding_a_helpers_default_raises_it(weaker):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 
 from noxship_guard.changes import Change, Weakening
 from noxship_guard.checks import Check, Kind, asserted, raised
-from noxship_guard.code import Scope, words
-from noxship_guard.looseness import is_count, judge, raised_slack
+from noxship_guard.code import Scope
+from noxship_guard.looseness import judge, raised_slack
+from noxship_guard.removals import is_loss, refuses_input
+from noxship_guard.tables import gained_cases
 from noxship_guard.tolerances import is_tolerance
 
 _MESSAGES = {
@@ -34,11 +35,12 @@ def weaker_assertions(change: Change) -> Iterator[Weakening]:
     ledger.pair(ledger.kept, _stands_in, shared=True)
     ledger.pair(ledger.anywhere, _went_with_its_code)
     for old, new in ledger.pairs:
-        if (rule := judge(old, new)) and not _refuses_input(old):
-            yield _weakened(rule, old, new)
+        if (rule := judge(old, new)) and not refuses_input(old) and not _spares_old_cases(old, new):
+            yield from _weakened(rule, old, new)
+    partners = {new.node for _, new in ledger.pairs}
     for old in ledger.lost:
         scope = change.successor(old.scope)
-        if scope and old.is_numeric and not _refuses_input(old) and _code_remains(old, scope, change):
+        if scope and is_loss(old, scope, change, partners):
             yield _removed(old, scope)
 
 
@@ -121,7 +123,7 @@ def _reworded(old: Check, new: Check) -> bool:
 def _stands_in(old: Check, new: Check) -> bool:
     """A check that stayed now covers for one that went, as when two branches merge."""
     another_value = old.kind is new.kind and old.target != new.target
-    return _same_subject(old, new) and not another_value
+    return _same_subject(old, new) and not another_value and (old.is_numeric or new.is_numeric)
 
 
 def _went_with_its_code(old: Check, new: Check) -> bool:
@@ -141,37 +143,25 @@ def _likeness(old: Check, new: Check) -> float:
     return SequenceMatcher(None, " ".join(old.subject), " ".join(new.subject)).ratio()
 
 
-def _refuses_input(old: Check) -> bool:
-    """Outside tests, `assert pp_size == 1` refuses an input, and goes when that is supported."""
-    return not old.scope.module.is_test and old.kind is Kind.EQUAL and is_count(old)
+def _spares_old_cases(old: Check, new: Check) -> bool:
+    """`1e-2 if fp8 else 1e-5` loosens nothing if `fp8` is a case that the test has just gained."""
+    kept = all({*values} <= {*new.limits.get(name, ())} for name, values in old.limits.items())
+    fresh = new.scope.words - old.scope.words
+    return bool(old.limits and kept and fresh & gained_cases(old.scope, new.scope))
 
 
-def _code_remains(old: Check, scope: Scope, change: Change) -> bool:
-    """False if the check went together with the variable or the feature that it was about."""
-    about = (*old.operands, *old.scope.branches_around(old.node))
-    names = {word for node in about for word in words(node)}
-    measured = {n.id for node in old.operands for n in ast.walk(node) if isinstance(n, ast.Name)}
-    for name in measured & {*old.scope.assigned, *old.scope.parameters}:
-        if _times_bound(name, scope) < _times_bound(name, old.scope):
-            return False
-    return not any(map(change.retired, names))
-
-
-def _times_bound(name: str, scope: Scope) -> int:
-    return len(scope.assigned.get(name, ())) or int(name in scope.parameters)
-
-
-def _weakened(rule: str, old: Check, new: Check) -> Weakening:
-    name, scope, node, before, after = new.scope.label, new.scope, new.node, str(old), str(new)
-    # A constant that loosens many assertions is one change, and so one finding.
-    match raised_slack(old, new) if old.kind is new.kind else []:
-        case [(was, now)] if was.origin and now.origin and was.origin.name == now.origin.name:
-            if was.origin.values != now.origin.values:
-                name, scope, node, _ = now.origin
-                before, after = str(was.origin), str(now.origin)
-                rule = "tolerance" if is_tolerance(name, scope) else rule
-    place = scope.module.path, node.lineno, scope.name
-    return Weakening(rule, name, _MESSAGES[rule], before, after, *place, old.files | new.files)
+def _weakened(rule: str, old: Check, new: Check) -> Iterator[Weakening]:
+    """A constant that loosens many assertions is one change, and is reported where it is set."""
+    files = old.files | new.files
+    origins = [(a.origin, b.origin) for a, b in (raised_slack(old, new) if old.kind is new.kind else ())]
+    constants = [(a, b) for a, b in origins if a and b and a.name == b.name and a.values != b.values]
+    for was, now in constants:
+        kind = "tolerance" if is_tolerance(now.name, now.scope) else rule
+        place = now.scope.module.path, now.node.lineno, now.scope.name
+        yield Weakening(kind, now.name, _MESSAGES[kind], str(was), str(now), *place, files)
+    if not constants or len(constants) < len(origins):
+        place = new.scope.module.path, new.node.lineno, new.scope.name
+        yield Weakening(rule, new.scope.label, _MESSAGES[rule], str(old), str(new), *place, files)
 
 
 def _removed(old: Check, scope: Scope) -> Weakening:

@@ -81,7 +81,7 @@ class Check:
         if self.kind is Kind.TOLERANCE:
             return f"{self.subject[0]} = {self.slack['abs']}"
         constants = " and ".join(dict.fromkeys(map(str, self.origins)))
-        return ast.unparse(self.node) + (constants and f", where {constants}")
+        return ast.unparse(_without_message(self.node)) + (constants and f", where {constants}")
 
 
 _UNITTEST: dict[str, ast.cmpop] = {
@@ -110,6 +110,8 @@ def asserted(scope: Scope) -> list[Check]:
     checks: list[Check] = []
     for statement in scope.statements:
         match statement:
+            case ast.Assert(test=ast.Name(id=name)):  # ok = allclose(a, b); assert ok
+                checks += (check for test in scope.assigned.get(name, ()) for check in _claims(test, scope))
             case ast.Assert(test=test):
                 checks += _claims(test, scope)
             # The tuple is `assert_close(a, b), "message"`, a slip that does no harm.
@@ -134,6 +136,12 @@ def raised(scope: Scope) -> list[Check]:
     ]
 
 
+def _without_message(node: ast.expr) -> ast.expr:
+    if not isinstance(node, ast.Call):
+        return node
+    return ast.Call(node.func, node.args, [kw for kw in node.keywords if kw.arg not in ("msg", "err_msg")])
+
+
 def _fails_a_test(statement: ast.stmt) -> bool:
     match statement:
         case ast.Raise(exc=ast.Call() as call):
@@ -150,6 +158,9 @@ def _claims(node: ast.expr, scope: Scope, holds: bool = True) -> Iterator[Check]
         case ast.BoolOp(values=values):
             for value in values:
                 yield from _claims(value, scope, holds)
+        case ast.BinOp(left=left, op=ast.BitAnd() | ast.BitOr(), right=right):
+            yield from _claims(left, scope, holds)
+            yield from _claims(right, scope, holds)
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             yield from _claims(operand, scope, not holds)
         case ast.Compare(left=left, ops=ops, comparators=rights):
@@ -157,9 +168,9 @@ def _claims(node: ast.expr, scope: Scope, holds: bool = True) -> Iterator[Check]
             for a, op, b in zip([left, *rights], ops, rights, strict=False):
                 if needed := op if holds else _OPPOSITE.get(type(op)):
                     yield from _comparison(a, needed, b, scope, shown)
-        case ast.GeneratorExp(elt=inner) | ast.ListComp(elt=inner):
+        case ast.GeneratorExp(elt=inner) | ast.ListComp(elt=inner) | ast.Lambda(body=inner):
             yield from _claims(inner, scope, holds)
-        case ast.Call(args=[inner, *_]) if name in ("all", "any", "bool", "assertTrue"):
+        case ast.Call(args=[inner, *_]) if name in ("all", "any", "map", "bool", "assertTrue"):
             yield from _claims(inner, scope, holds)
         case ast.Call(args=[inner, *_]) if name == "assertFalse":
             yield from _claims(inner, scope, not holds)
@@ -174,14 +185,6 @@ def _claims(node: ast.expr, scope: Scope, holds: bool = True) -> Iterator[Check]
             yield _pair(Kind.EQUAL, a, b, {}, scope, node)
         case ast.Call() if holds and (close := closeness(node, scope)):
             yield _pair(Kind.CLOSE, *close, scope, node)
-        case ast.Name() if (bound := scope.lookup(node)) and bound.scope is scope:
-            for value in bound.values:  # ok = allclose(a, b); assert ok
-                if isinstance(value, ast.Compare | ast.Call) and node.id not in _names(value):
-                    yield from _claims(value, scope, holds)
-
-
-def _names(node: ast.expr) -> set[str]:
-    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
 def _comparison(a: ast.expr, op: ast.cmpop, b: ast.expr, scope: Scope, node: ast.expr) -> Iterator[Check]:

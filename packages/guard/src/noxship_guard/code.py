@@ -166,7 +166,7 @@ class Scope:
     @cached_property
     def working_words(self) -> frozenset[str]:
         """The names and strings that it uses other than to assert or to name a constant."""
-        working = (s for s in self.statements if not _is_assertion(s))
+        working = (s for s in self.statements if not is_assertion(s))
         parts = (part for statement in working for part in expressions(statement))
         read = (part for part in parts if not isinstance(getattr(part, "ctx", None), ast.Store))
         return frozenset(word for part in read for word in words(part))
@@ -283,12 +283,12 @@ def expressions(statement: ast.stmt) -> Iterator[ast.expr]:
             yield child.context_expr
 
 
-def _is_assertion(statement: ast.stmt) -> bool:
+def is_assertion(statement: ast.stmt) -> bool:
     match statement:
         case ast.If(body=body):
-            return all(map(_is_assertion, body))
+            return all(map(is_assertion, body))
         case ast.Expr(value=value):
-            return callee(value).startswith("assert")
+            return callee(value).lstrip("_").startswith("assert")
     return isinstance(statement, ast.Assert)
 
 

@@ -37,10 +37,10 @@ def raised_slack(old: Check, new: Check) -> list[tuple[Number, Number]]:
 def is_count(check: Check) -> bool:
     """Whether a check is about a size, shape or rank, as far as its names and numbers tell."""
     number = check.expected or check.slack.get("bound")
-    return bool(number and _is_whole(number) and _COUNT.search(check.subject[0]))
+    return bool(number and is_whole(number) and _COUNT.search(check.subject[0]))
 
 
-def _is_whole(number: Number) -> bool:
+def is_whole(number: Number) -> bool:
     return all(isinstance(value, int) for value in number.values)
 
 
@@ -51,7 +51,7 @@ def _largest(bound: Number, check: Check) -> float:
 def _is_input(number: Number, check: Check) -> bool:
     """`n = 5; assert len(top(n)) <= n` is as strict with 10: the code is given the same number."""
     origin = number.origin
-    if not origin or not _is_whole(number) or check.kind is Kind.TOLERANCE:
+    if not origin or not is_whole(number) or check.kind is Kind.TOLERANCE:
         return False
     name = origin.name.removeprefix("self.")
     measured = (word for operand in check.operands for word in words(operand))

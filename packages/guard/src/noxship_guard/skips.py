@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from noxship_guard.changes import Change, Weakening
 from noxship_guard.code import Scope, callee, dotted_name, expressions, words
-from noxship_guard.tables import marks_by_row, parametrized
+from noxship_guard.tables import gained_cases, marks_by_row
 
 _CONDITIONAL = ("skipif", "skipIf", "skipUnless", "xfail")
 _MARKS = (*_CONDITIONAL, "skip", "expectedFailure")
@@ -66,15 +66,9 @@ def _is_same(old: Skip, new: Skip) -> bool:
 
 def _spares_old_cases(skip: Skip, old: Scope, new: Scope) -> bool:
     """Whether a skip lies under an `if` about a column or a value that the cases have just gained."""
-    gained = _case_words(new) - _case_words(old)
+    gained = gained_cases(old, new)
     conditions = skip.scope.branches_around(skip.node)
     return any(word in gained for condition in conditions for word in words(condition))
-
-
-def _case_words(test: Scope) -> set[str]:
-    rows = [cells for scope in test.outward() for cells in parametrized(scope)]
-    values = {word for cells in rows for cell in cells.values() for word in words(cell)}
-    return values.union(*rows)
 
 
 def _in_force(test: Scope) -> list[Skip]:

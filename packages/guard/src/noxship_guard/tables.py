@@ -55,6 +55,16 @@ def parametrized(scope: Scope) -> Iterator[dict[str, ast.expr]]:
             yield dict(zip(table.columns, cells, strict=False))
 
 
+def gained_cases(old: Scope, new: Scope) -> set[str]:
+    """The names of the columns, and the names and strings in the rows, that a test's cases have gained."""
+
+    def case_words(test: Scope) -> set[str]:
+        rows = [cells for scope in test.outward() for cells in parametrized(scope)]
+        return {word for cells in rows for cell in cells.values() for word in words(cell)}.union(*rows)
+
+    return case_words(new) - case_words(old)
+
+
 def marks_by_row(scope: Scope) -> dict[str, list[ast.expr]]:
     """Each row of a test's `parametrize` tables, with what `pytest.param` marks it."""
     return {
