@@ -165,6 +165,7 @@ def index(make_index, monkeypatch, tmp_path):
     index = make_index("index")
     for name in [name for name in os.environ if name.startswith("UV_")]:
         monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
     index.add("pytest", "9.0")

@@ -31,8 +31,9 @@ def test_two_owners_of_a_file_clash_and_removing_one_leaves_the_other_whole(lab,
     assert (lab.site / "shared/data.txt").read_text() == "one"
 
 
-def test_a_file_that_cannot_be_brought_back_blocks(lab, index):
-    # Python runs such a line whenever it starts, as it does to compile bytecode after an install.
+def test_a_file_that_cannot_be_brought_back_blocks(lab, index, monkeypatch):
+    # Python runs such a line whenever it starts, as it does here to compile bytecode after an install.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     vandal = "import pathlib, sys; [p.unlink() for p in pathlib.Path(sys.prefix).rglob('doomed.txt')]"
     index.add("alpha", "1.0", files={"alpha.py": "", "alpha.pth": vandal, "doomed.txt": ""})
     assert not lab.declare('requirements = ["alpha"]').lock().build()["missing-files:lab:alpha"].warning

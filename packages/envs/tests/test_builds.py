@@ -35,6 +35,12 @@ def test_a_build_that_was_cut_short_is_started_over(lab):
     assert not (lab.site / "litter.py").exists()
 
 
+def test_bytecode_is_compiled_where_python_would_never_keep_it(lab, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    lab.declare("").lock().build()
+    assert any(lab.site.glob("pytest/__pycache__/*.pyc"))
+
+
 def test_a_moved_checkout_gets_programs_that_work(lab, index, tmp_path):
     index.add("tool", "1.0", files={"tool.py": "def main(): print('works')"}, scripts="tool = tool:main")
     lab.declare('requirements = ["tool"]').lock().build()
@@ -141,6 +147,7 @@ def test_what_a_stand_in_lacks_comes_from_the_lock(lab, index, stand_in):
     index.add("alpha", "1.0", ["torch<2.11"])
     lab.declare(f'stand-in = "{stand_in}/bin/python"\nrequirements = ["alpha"]').lock()
     assert list(lab.build()) == ["broken-requirement:lab:alpha:torch"]
+    assert "the stand-in lacks alpha\n" in lab.log
     assert [path.name for path in lab.site.glob("*.dist-info")] == ["alpha-1.0.dist-info"]
 
 

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 
 from noxship_core import Upstream
@@ -36,11 +36,14 @@ def beyond_repair(package: Installed) -> Fault:
 
 
 def clashes(installed: Collection[Installed]) -> Iterator[Fault]:
+    claimed = Counter(chain.from_iterable(package.files for package in installed))
+    contested = {path for path, claims in claimed.items() if claims > 1}
     owners = defaultdict(list)
     for package in installed:
-        for path, content in package.files.items():
+        for path in contested.intersection(package.files):
             # A program in the venv is meant to come before conda's of the same name.
-            owners[path, package.layer if path.startswith("bin/") else ""].append((package.name, content))
+            layer = package.layer if path.startswith("bin/") else ""
+            owners[path, layer].append((package.name, package.files[path]))
     shared = defaultdict(list)
     for (path, _), claims in owners.items():
         for (first, one), (second, other) in combinations(sorted(claims), 2):

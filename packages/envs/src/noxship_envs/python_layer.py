@@ -1,5 +1,6 @@
 """Making the venv hold what the lock lists, and nothing else."""
 
+import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -39,6 +40,10 @@ class PythonLayer:
         replaced = set(map(wheel_name, wheels))
         wanted = pins.lacking(self.locked, {*present, *replaced}) if present else self.locked
         wanted = [pin for pin in wanted if pin.name not in replaced]
+        if present and wanted:
+            self.installers.log.progress(
+                f"the stand-in lacks {', '.join(p.name or p.requirement for p in wanted)}"
+            )
         if self.from_uv_lock:
             self._sync_uv_lock(wanted, present, again)
             for wheel in wheels:
@@ -66,7 +71,7 @@ class PythonLayer:
     def _sync_uv_lock(self, wanted: list[Pin], present: Collection[str], again: set[str]) -> None:
         locked = {pin.name for pin in self.locked} - {""}
         options = [f"--no-install-package={name}" for name in sorted(locked - {pin.name for pin in wanted})]
-        options += [*self._selection(), *_reinstall(again), "--compile-bytecode"]
+        options += [*self._selection(), *_reinstall(again), *_bytecode()]
         env = {"UV_PROJECT_ENVIRONMENT": str(self.layout.venv)}
         self.installers.uv(_DOING, "sync", f"--python={self.layout.python}", *options, env=env)
         if unlocked := [name for name in tools(self.declaration) if name not in (*present, *locked)]:
@@ -85,10 +90,7 @@ class PythonLayer:
         )
 
     def _pip(self, command: str, *arguments: str | Path) -> None:
-        # Where PYTHONDONTWRITEBYTECODE is set, as in many images, no import would ever compile it.
-        self.installers.uv(
-            _DOING, "pip", command, f"--python={self.layout.python}", "--compile-bytecode", *arguments
-        )
+        self.installers.uv(_DOING, "pip", command, f"--python={self.layout.python}", *_bytecode(), *arguments)
 
     def _file(self, lines: Iterable[str]) -> Path:
         file = self.layout.folder / "requirements.txt"
@@ -98,6 +100,11 @@ class PythonLayer:
     def _read(self, path: str) -> str:
         file = self.installers.root / path
         return read_text(file) if file.is_file() else ""
+
+
+def _bytecode() -> list[str]:
+    """Python compiles what is imported, once. Where it is told not to, as in many images, uv must."""
+    return ["--compile-bytecode"] if os.environ.get("PYTHONDONTWRITEBYTECODE") else []
 
 
 def _reinstall(names: set[str]) -> list[str]:
