@@ -4,6 +4,8 @@
 patched Megatron and fail on the pristine one, so each begins with the behaviour that its patch adds.
 """
 
+import multiprocessing
+
 import pytest
 import torch
 from megatron.core import dist_checkpointing, parallel_state
@@ -12,9 +14,10 @@ from megatron.core.dist_checkpointing.strategies import filesystem_async
 
 @pytest.fixture(scope="session", autouse=True)
 def one_rank():
+    manager = multiprocessing.get_context("fork").Manager()
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     parallel_state.initialize_model_parallel()
-    with pytest.MonkeyPatch.context() as patch:
+    with manager, pytest.MonkeyPatch.context() as patch:
         # Megatron asks CUDA for its device and its random state even where there is none.
         patch.setattr(torch.cuda, "current_device", lambda: "cpu")
         patch.setattr(torch.cuda, "synchronize", lambda: None)
@@ -22,6 +25,8 @@ def one_rank():
         patch.setattr("megatron.core.tensor_parallel.random._set_cuda_rng_state", lambda *_, **__: None)
         # Saving needs psutil for one line of its log, and hangs without it.
         patch.setattr(filesystem_async, "_process_memory", lambda: 0)
+        # Its queue would live in a spawned process, which spends seconds on importing torch again.
+        patch.setattr(filesystem_async, "_results_queue", manager.Queue())
         yield
     torch.distributed.destroy_process_group()
 

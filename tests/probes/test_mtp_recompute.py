@@ -6,7 +6,7 @@ from megatron.core.transformer import TransformerConfig
 from megatron.core.transformer.multi_token_prediction import MultiTokenPredictionLayer
 
 
-def forward(hidden, power, *, mask, packed_seq_params, embedded):
+def forward(hidden, power, mask, packed_seq_params, embedded):
     assert mask is None
     return (hidden * embedded) ** power * packed_seq_params.max_seqlen_q
 

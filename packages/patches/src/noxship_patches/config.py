@@ -90,9 +90,17 @@ class Declared:
         used = {path for upstream in declared(self.project) for path in upstream.series.paths}
         return unused(self.project, self.series, used)
 
+    def afresh(self) -> "Declared":
+        """The same upstream, as the files on disk now have it."""
+        return named(Project(self.project.root, self.project.prefix), self.name)
+
     def command(self, session: str, *arguments: str) -> str:
         return self.project.command(session, self.name, *arguments)
 
 
 def declared(project: Project) -> list[Declared]:
     return [Declared(project, *entry) for entry in project.tables("upstream", UpstreamConfig).items()]
+
+
+def named(project: Project, name: str) -> Declared:
+    return Declared(project, name, project.tables("upstream", UpstreamConfig)[name])

@@ -43,8 +43,10 @@ class Defect(Struct, frozen=True):
     message: str
 
 
-def new_defects(applied: Applied) -> list[Finding]:
+def new_defects(applied: Applied, where: str = "") -> list[Finding]:
+    """`where` says where to mend them."""
     store = applied.store
+    where = where or f"`{applied.upstream.command('patch-edit')}` opens the patched code."
     changes = [
         change
         for change in store.changes(applied.pristine, applied.patched, renames=True)
@@ -61,7 +63,7 @@ def new_defects(applied: Applied) -> list[Finding]:
         if found := list(_defects(change.path, contents[after], diagnostics[after])):
             known = _defects(change.path, contents[before], diagnostics[before]) if change.before else ()
             new = _beyond(found, list(known))
-            findings += [_finding(applied, change, defect, contents[after]) for defect in new]
+            findings += [_finding(applied, change, defect, contents[after], where) for defect in new]
     return findings
 
 
@@ -115,7 +117,9 @@ def _name_defects(path: str, scopes: Scopes, diagnostics: list[dict[str, Any]]) 
             name, scope = message.split("`")[1], scopes.at(line).split(".")
             outer = ".".join(scope[:-1] if kind == "redefinition" and scope[-1] == name else scope)
             subject = f"{outer or PurePosixPath(path).stem}.{name}"
-            message = message.replace(f"`{name}`", f"`{subject}`") if kind == "redefinition" else message
+            message = (
+                message.replace(f"unused `{name}`", f"`{subject}`") if kind == "redefinition" else message
+            )
             yield Defect(kind, subject, line, message[0].lower() + message[1:].partition(": ")[0])
 
 
@@ -127,14 +131,13 @@ def _beyond(found: list[Defect], known: Collection[Defect]) -> list[Defect]:
     return sorted((each for key, each in first.items() if excess[key] > 0), key=lambda each: each.line)
 
 
-def _finding(applied: Applied, change: Change, defect: Defect, content: bytes) -> Finding:
+def _finding(applied: Applied, change: Change, defect: Defect, content: bytes, where: str) -> Finding:
     text = "".join(decoded(content).split("\n")[defect.line - 1 : defect.line])
-    upstream = applied.upstream
     return Finding(
-        printable(f"{defect.kind}:{upstream.name}:{defect.subject}"),
+        printable(f"{defect.kind}:{applied.upstream.name}:{defect.subject}"),
         _blame(applied, change.path, text),
         printable(f"{change.path}:{defect.line}: {defect.message}"),
-        f"{_MENDS[defect.kind]}. `{upstream.command('patch-edit')}` opens the patched code.",
+        f"{_MENDS[defect.kind]}. {where}",
         printable(text),
     )
 

@@ -174,10 +174,10 @@ def side_by_side(expected: list[str], actual: list[str], first: int) -> str:
         number = "" if right is None else first
         lines.append(f"{cells[0]:<{COLUMN}} {' ' if left == right else '!'} {number:>5} {cells[1]}".rstrip())
         first += right is not None
-    start = max(0, next((index for index, row in enumerate(rows) if row[0] != row[1]), 0) - 3)
-    more = ["…"] * (len(lines) > start + MOST_ROWS)
+    differing = [index for index, (left, right) in enumerate(rows) if left != right] or [0]
+    shown = lines[max(0, differing[0] - 3) : differing[-1] + 4]
     heading = f"{'the patch expects':<{COLUMN}}    line the file has"
-    return "\n".join([heading, *lines[start : start + MOST_ROWS], *more])
+    return "\n".join([heading, *shown[:MOST_ROWS], *["…"] * (len(shown) > MOST_ROWS)])
 
 
 def _visible(line: str, margin: int, differs: bool) -> str:

@@ -2,7 +2,7 @@
 
 from noxship.context import Session
 from noxship.plan import Plan
-from noxship.sessions import envs, lock, release, status, steps
+from noxship.sessions import envs, lock, patches, release, status, steps
 
 
 def of(plan: Plan) -> list[Session]:
@@ -12,5 +12,6 @@ def of(plan: Plan) -> list[Session]:
         *lock.SESSIONS,
         *status.SESSIONS,
         *envs.SESSIONS,
+        *patches.SESSIONS,
         *steps.step_sessions(plan),
     ]

@@ -1,0 +1,60 @@
+"""Bringing the configuration into line with a saved series, with its comments and line ends kept."""
+
+import codecs
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import tomlkit
+
+from noxship_core.snapshot import glob_regex
+from noxship_patches.config import Declared
+from noxship_patches.series import quilt_entry
+
+
+def configuration(upstream: Declared, paths: Sequence[str], keys: Mapping[str, str]) -> dict[str, bytes]:
+    """The files to write so that the upstream has these keys, and these patches in this order."""
+    entries, series = upstream.config.patches, upstream.series
+    changes: dict[str, object] = {k: v for k, v in keys.items() if v != getattr(upstream.config, k)}
+    files = {}
+    if list(paths) != series.paths:
+        if len(entries) == 1 and series.lists:
+            [listing] = series.lists
+            files[listing] = _edited(upstream, listing, partial(_quilt, posixpath.dirname(listing), paths))
+        elif not (len(entries) == 1 and _finds(entries[0], paths)):
+            changes["patches"] = tomlkit.item(list(paths)).multiline(len(paths) > 1)
+    if changes:
+        files["pyproject.toml"] = _edited(upstream, "pyproject.toml", partial(_table, upstream.name, changes))
+    return files
+
+
+def _finds(glob: str, paths: Sequence[str]) -> bool:
+    matches = glob_regex(posixpath.normpath(glob)).fullmatch
+    return bool(paths) and sorted(paths) == list(paths) and all(map(matches, paths))
+
+
+def _edited(upstream: Declared, path: str, edit: Callable[[str], str]) -> bytes:
+    content = (upstream.project.root / path).read_bytes()
+    text = edit(content.decode("utf-8-sig").replace("\r\n", "\n"))
+    text = text.replace("\n", "\r\n") if b"\r\n" in content else text
+    return codecs.BOM_UTF8 * content.startswith(codecs.BOM_UTF8) + text.encode()
+
+
+def _table(name: str, changes: Mapping[str, object], text: str) -> str:
+    document: Any = tomlkit.parse(text)
+    for key, value in changes.items():
+        document["tool"]["noxship"]["upstream"][name][key] = value
+    return tomlkit.dumps(document)
+
+
+def _quilt(folder: str, paths: Sequence[str], text: str) -> str:
+    """A comment moves with the patch below it."""
+    blocks, comments = {}, ""
+    for line in text.splitlines():
+        comments += f"{line}\n"
+        if entry := quilt_entry(line):
+            blocks[posixpath.normpath(posixpath.join(folder, entry["name"]))], comments = comments, ""
+    return (
+        "".join(blocks.get(path, f"{posixpath.relpath(path, folder or '.')}\n") for path in paths) + comments
+    )

@@ -1,0 +1,98 @@
+"""One patch, merged three ways from the tree that it was written for onto another."""
+
+import posixpath
+from collections import defaultdict
+
+from msgspec import Struct
+
+from noxship_core import UserError
+from noxship_patches.defects import CONFLICT_MARKER
+from noxship_patches.diffs import Entry, Patch, decoded, encoded
+from noxship_patches.store import Store
+
+_UPSTREAM, _PATCH = "upstream-side", "patch-side"
+"""Tags in the work tree, and so the labels of the conflict markers."""
+_DELETED_UPSTREAM = {"1", "3"}
+"""The stages in which git has a file that only the old upstream and the patch hold."""
+
+
+class Fate(Struct, frozen=True):
+    path: str
+    home: str
+    """The file's path in the new upstream."""
+    result: str
+
+    @property
+    def shown(self) -> str:
+        return self.path if self.home == self.path else f"{self.path} -> {self.home}"
+
+
+class Merge(Struct, frozen=True):
+    tree: str
+    """With markers in every file that is in conflict."""
+    conflicts: list[str]
+    fates: list[Fate]
+
+
+def merge(store: Store, patch: Patch, old: str, old_patched: str, new: str) -> Merge:
+    tree, conflicts = _merge_trees(store, old, old_patched, new)
+    tree = _marked(store, patch, tree, conflicts)
+    changed = {change.path for change in store.changes(new, tree)}
+    present, renamed = store.files(new), {}
+    if any(entry.old and entry.old not in present for entry in patch.entries):
+        renamed = {change.old_path: change.path for change in store.changes(old, new, renames=True)}
+
+    fates = []
+    for entry in patch.entries:
+        path = entry.new or entry.path
+        home = path if path in changed else _home(entry, renamed, changed - patch.paths)
+        if home in conflicts:
+            result = "deleted upstream" if conflicts[home] == _DELETED_UPSTREAM else "in conflict"
+        else:
+            result = "already upstream" if home not in changed else "clean" if home == path else "moved"
+        fates.append(Fate(path, home, result))
+    fates += [Fate(path, path, "in conflict") for path in conflicts.keys() - {fate.home for fate in fates}]
+    return Merge(tree, list(conflicts), fates)
+
+
+def _merge_trees(store: Store, old: str, old_patched: str, new: str) -> tuple[str, dict[str, set[str]]]:
+    """The merged tree, and the stages of each file in conflict. A made-up parent stands in for history."""
+    parent = store.commit(old, None, "The old upstream")
+    for tag, tree in ((_UPSTREAM, new), (_PATCH, old_patched)):
+        store.git("update-ref", f"refs/tags/{tag}", store.commit(tree, parent, tag))
+    settings = ("-c", "merge.conflictStyle=zdiff3", "-c", "merge.renameLimit=0")
+    done = store.git.run(*settings, "merge-tree", "--write-tree", "--no-messages", "-z", _UPSTREAM, _PATCH)
+    if not done.stdout:
+        raise UserError("git", "cannot merge", "Install git 2.39 or later.", decoded(done.stderr))
+    tree, *entries = filter(None, decoded(done.stdout).split("\0"))
+    conflicts = defaultdict(set)
+    for head, _, path in (entry.partition("\t") for entry in entries):
+        conflicts[path].add(head[-1])
+    return tree, conflicts
+
+
+def _home(entry: Entry, renamed: dict[str, str], strangers: set[str]) -> str:
+    """Where the change went. A new file follows its folder."""
+    if entry.old:
+        return renamed.get(entry.old, entry.old) if entry.new in (None, entry.old) else entry.new or ""
+    name = posixpath.basename(entry.path)
+    return min((path for path in strangers if posixpath.basename(path) == name), default=entry.path)
+
+
+def _marked(store: Store, patch: Patch, tree: str, conflicts: dict[str, set[str]]) -> str:
+    """Git writes no markers for a deleted or a binary file. Left so, that conflict could be saved unseen."""
+    files, notes = store.files(tree), {}
+    for path, content in zip(conflicts, store.contents([files.get(path) for path in conflicts]), strict=True):
+        if CONFLICT_MARKER.search(content):
+            continue
+        if conflicts[path] == _DELETED_UPSTREAM:
+            advice = (
+                "Upstream deleted this file. Make the change below where it now belongs, and delete this."
+            )
+        else:
+            advice = "Git cannot merge this file. Delete it, or take one side."
+        advice += f"\n`git checkout {_PATCH} -- FILE` takes the patch's, and `{_UPSTREAM}` the upstream's.\n"
+        hunks = (hunk.text() for entry in patch.entries if entry.new == path for hunk in entry.hunks)
+        note = f"{'<' * 7} {_UPSTREAM}\n{advice}{'=' * 7}\n{''.join(hunks)}{'>' * 7} {_PATCH}\n"
+        notes[path] = store.write(encoded(note))
+    return store.with_files(tree, notes) if notes else tree

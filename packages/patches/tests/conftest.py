@@ -1,0 +1,128 @@
+"""A small upstream in git or on an index on disk, and a project that patches it."""
+
+import zipfile
+from functools import cached_property
+
+import pytest
+
+import noxship_patches
+from noxship_patches.config import named
+from noxship_patches.store import Store
+
+POOL = """\
+import math
+
+
+class Pool:
+    size = 1
+    kind = "pool"
+    spare = 0
+
+    def grow(self):
+        self.size += 1
+        self.spare += 1
+        return self.size
+
+    def shrink(self):
+        self.size -= 1
+        self.spare -= 1
+        return self.size
+
+    def area(self):
+        return math.pi * self.size
+"""
+FILES = {"lib/__init__.py": "", "lib/pool.py": POOL, "README": "".join(f"line {n}\n" for n in range(1, 31))}
+
+
+class Bench:
+    """The project, with one upstream named `lib`."""
+
+    def __init__(self, repo, make_repo):
+        self.repo, self._make_repo = repo, make_repo
+
+    @cached_property
+    def source(self):
+        source = self._make_repo("the upstream").write(FILES)
+        source.commit()
+        source.git("tag", "-a", "-m", "One", "v1.0")
+        return source
+
+    def declare(self, keys='patches = ["patches/*.patch"]', rev="v1.0"):
+        return self.table(f'git = "{self.source.root}"\nrev = "{rev}"\n{keys}')
+
+    def table(self, text, lock=True):
+        self.repo.write({"pyproject.toml": f"[tool.noxship.upstream.lib]\n{text}\n"})
+        if lock:
+            self.lock()
+        return self
+
+    def lock(self, upgrade=False):
+        return noxship_patches.lock(self.repo.project(), self.log, upgrade)
+
+    @property
+    def log(self):
+        return self.repo.run().log
+
+    @property
+    def upstream(self):
+        return named(self.repo.project(), "lib")
+
+    def edited(self, edits):
+        """Files as `Repo.write` takes them. A pair replaces text in the upstream's file."""
+        return {
+            path: self.source.read(path).replace(*edit).encode() if isinstance(edit, tuple) else edit
+            for path, edit in edits.items()
+        }
+
+    def series(self, **patches):
+        """Write stacked patches with git, and return the tree that they lead to."""
+        for name, edits in patches.items():
+            self.source.write(self.edited(edits)).git("add", "-A")
+            (file := self.repo.root / "patches" / f"{name}.patch").parent.mkdir(exist_ok=True)
+            self.source.git("diff", "--cached", "--binary", f"--output={file}")
+            self.source.commit()
+        tree = self.source.git("rev-parse", "HEAD^{tree}")
+        self.source.git("reset", "--hard", "v1.0")
+        return tree
+
+    def release(self, tag, edits):
+        self.source.write(self.edited(edits)).commit()
+        self.source.git("tag", tag)
+        return self
+
+    def verify(self):
+        return noxship_patches.steps(self.repo.project())[0].action(self.repo.run())
+
+    def ids(self):
+        return [finding.id for finding in self.verify().findings]
+
+    def patched(self, path):
+        return (
+            Store.cached("lib")
+            .git.output("cat-file", "blob", f"{self.verify().outputs.tree}:{path}")
+            .decode()
+        )
+
+    def publish(self, version, files=None, tag="py3-none-any"):
+        """Put a wheel on the index."""
+        info = f"lib-{version}.dist-info"
+        members = {
+            **{path: text for path, text in FILES.items() if path.startswith("lib/")},
+            **(files or {}),
+            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: lib\nVersion: {version}\n",
+            f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        }
+        members[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*members, f"{info}/RECORD"])
+        (index := self.repo.root.parent / "index").mkdir(exist_ok=True)
+        with zipfile.ZipFile(wheel := index / f"lib-{version}-{tag}.whl", "w") as archive:
+            for path, text in members.items():
+                archive.writestr(path, text)
+        self.repo.write(
+            {"uv.toml": f'no-index = true\nfind-links = ["{index}"]\ncache-dir = "{index}-cache"\n'}
+        )
+        return wheel
+
+
+@pytest.fixture
+def bench(repo, make_repo):
+    return Bench(repo, make_repo)
