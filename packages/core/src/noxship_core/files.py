@@ -1,14 +1,16 @@
 """Reading, writing, hashing and locking files."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
 from noxship_core.errors import UserError
+from noxship_core.processes import pause
 
 
 def read_text(path: Path) -> str:
@@ -61,11 +63,13 @@ def locked(path: Path, on_wait: Callable[[], object] = lambda: None) -> Iterator
 
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        on_wait()
-        lock.acquire()
+    for attempt in itertools.count():
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+            break
+        if attempt == 0:
+            on_wait()
+        pause(0.05)  # A blocking wait would not heed an interrupt.
     try:
         yield
     finally:
