@@ -1,5 +1,6 @@
 """The throwaway git repository that every suite's tests start from."""
 
+import json
 import os
 import subprocess
 import sys
@@ -88,6 +89,11 @@ class Repo:
         assert (done.returncode != 0) == fails, done.stdout
         assert "a bug in noxship" not in done.stdout, done.stdout
         return done.stdout
+
+    def status(self, **variables):
+        """What `status --json` prints."""
+        output = self.nox("-s", "status", "--", "--json", **variables)
+        return json.loads(output[output.index("{") : output.rindex("}") + 1])
 
 
 @pytest.fixture(autouse=True)

@@ -19,18 +19,13 @@ TABLES = ("version", "freeze", "release", "upstream", "env", "test", "parallel",
 
 
 def project_steps(project: Project) -> list[Step]:
-    steps: list[Step] = []
-    steps += noxship_patches.steps(project)
-
-    steps += noxship_guard.steps(project, lambda: noxship_patches.placeholders(project))
-
-    steps += noxship_envs.steps(project)
-
-    steps += noxship_testing.steps(project)
-
-    steps += noxship_parity.steps(project)
-
-    return steps
+    return [
+        *noxship_patches.steps(project),
+        *noxship_guard.steps(project, lambda: noxship_patches.placeholders(project)),
+        *noxship_envs.steps(project),
+        *noxship_testing.steps(project),
+        *noxship_parity.steps(project),
+    ]
 
 
 class Plan:
