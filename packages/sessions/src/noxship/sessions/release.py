@@ -70,7 +70,12 @@ class _Run:
         self._console.say(f"{doing} {draft.previous} -> {draft.version}")
         inputs = [pattern for step in self._plan.steps for pattern in step.inputs]
         problems = preflight.problems(draft, inputs, push=push, may_prompt=push and not self.rehearsal)
-        problems += noxship_patches.stale_locks(project) + noxship_envs.stale_locks(project)
+        problems += noxship_patches.stale_locks(project)
+        # A machine that cannot build an environment may be unable to lock it, too.
+        skipped = {
+            f"stale-lock:{name.removeprefix('env-')}" for name in self._skips if name.startswith("env-")
+        }
+        problems += [replace(f, warning=f.id in skipped) for f in noxship_envs.stale_locks(project)]
         self._console.findings(_as_warnings(problems) if self.rehearsal else problems)
         if blocking := [problem for problem in problems if not problem.warning]:
             if not self.rehearsal:
