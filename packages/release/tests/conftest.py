@@ -30,7 +30,7 @@ class Releaser:
 
     def release(self, word="minor", push=False):
         with locking.exclusive(self.repo.project().git):
-            made = landing.already_made(self.repo.project(), word) or self.make(word)
+            made = landing.resume(self.repo.project(), word) or self.make(word)
             return landing.land(made, self.log(), push=push)
 
     def hook(self, name, script, folder=".git/hooks"):

@@ -6,7 +6,6 @@ import pytest
 from noxship_core import UserError
 
 LOW = "packages/low/src/low/__init__.py"
-SETUPTOOLS = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
 
 
 def dist(repo):
@@ -77,40 +76,6 @@ def test_no_deps_excuses_an_absent_dependency_and_nothing_else(releaser, monkeyp
     repo.write({LOW: "import low.absent"}).commit()
     with pytest.raises(UserError, match=r"'low\.absent'"):
         releaser.release()
-
-
-def test_only_a_setup_py_whose_sdist_lacks_a_file(releaser):
-    setup = """
-        from setuptools import setup
-        setup(name="lib", version="1.0.0", packages=["lib"], install_requires=open("needs.txt").readlines())
-    """
-    releaser.repo.write({"setup.py": setup, "needs.txt": "", "lib/__init__.py": ""}).commit()
-    result, _ = releaser.release()
-    assert dist(releaser.repo) == ["lib-1.1.0-py3-none-any.whl"]
-    assert [(finding.id, finding.warning) for finding in result.findings] == [("sdist:lib", True)]
-
-
-def test_a_dynamic_version_and_one_that_the_bump_missed(releaser):
-    repo = releaser.repo.configure(f'[project]\nname = "lib"\ndynamic = ["version"]\n{SETUPTOOLS}')
-    repo.configure('[tool.setuptools.dynamic]\nversion = { attr = "lib.meta.VERSION" }')
-    repo.configure("[tool.noxship.release]\nsdist = false")
-    repo.write({"lib/__init__.py": "", "lib/meta.py": 'VERSION = "1.0.0"\n'}).commit()
-    releaser.release()
-    assert dist(repo) == ["lib-1.1.0-py3-none-any.whl"]
-    repo.write({"lib/meta.py": 'VERSION = "1." + "1"\n', "VERSION": "1.1.0"}).commit()
-    with pytest.raises(UserError, match=r"has version 1\.1, not 1\.2\.0"):
-        releaser.release()
-
-
-def test_a_version_that_comes_from_tags(releaser):
-    backend = '[build-system]\nrequires = ["hatchling", "hatch-vcs"]\nbuild-backend = "hatchling.build"'
-    repo = releaser.repo.configure(f'[project]\nname = "lib"\ndynamic = ["version"]\n{backend}')
-    repo.configure('[tool.hatch.version]\nsource = "vcs"\n[tool.noxship.release]\nsdist = false')
-    repo.write({"lib/__init__.py": ""}).commit()
-    repo.git("tag", "v3.1.4")
-    assert releaser.problems() == {}
-    releaser.release()
-    assert [name[:10] for name in dist(repo)] == ["lib-3.2.0-"]
 
 
 def test_a_submodules_files_reach_the_wheel(low, make_repo):

@@ -83,9 +83,11 @@ def test_a_shallow_clone_is_a_warning(ready):
 
 
 def test_bad_names_in_the_configuration(ready, origin):
-    ready.repo.configure('remote = "orgin"\n[tool.noxship.version]\ntag = "a b{version}"').commit()
+    ready.repo.configure(
+        'remote = "orgin"\nnotes = "NEWS.md"\n[tool.noxship.version]\ntag = "a b{version}"'
+    ).commit()
     found = ready.problems()
-    assert found.keys() == {"no-remote", "tag-name"}
+    assert found.keys() == {"no-remote", "notes", "tag-name"}
     assert found["no-remote"].mend == "Did you mean `origin`?"
 
 

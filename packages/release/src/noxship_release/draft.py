@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -43,8 +44,7 @@ class Draft:
         if self.untagged:
             self.previous, self.version = self.untagged.previous, self.untagged.version
         self.tag = project.version.tag_of(self.version)
-        self.message = filled(project, "message", self.config.message, self.version)
-        filled(project, "notes", self.config.notes, self.version)
+        self.message = _filled(project, "message", self.config.message, self.version)
         self.changes = notes.changes(project, self.checkout.head, final=not self.version.is_prerelease)
 
         self.versioned: Changes = {}
@@ -89,7 +89,11 @@ def as_finding(id: str, error: UserError, *, warning: bool = False) -> Finding:
     return Finding(id, error.place, error.cause, error.mend, error.detail, waivable=False, warning=warning)
 
 
-def filled(project: Project, key: str, template: str, version: Version) -> str:
+def notes_file(project: Project, version: Version) -> Path:
+    return (project.root / _filled(project, "notes", ReleaseConfig.of(project).notes, version)).resolve()
+
+
+def _filled(project: Project, key: str, template: str, version: Version) -> str:
     values = {"version": version, "tag": project.version.tag_of(version)}
     return fill(template, values, project.place(f"release.{key}"))
 

@@ -12,22 +12,28 @@ from noxship_core.processes import Log
 from noxship_release import locking, making, notes
 from noxship_release.checkout import Checkout
 from noxship_release.commits import ReleaseCommit
-from noxship_release.config import ReleaseConfig
-from noxship_release.draft import filled
+from noxship_release.draft import notes_file
 from noxship_release.making import Made
 from noxship_release.remote import Remote
 from noxship_release.workshop import RELEASING
 
 
-def already_made(project: Project, word: str) -> Made | None:
-    """The tagged release that `word` led to before, if the branch is at it or one commit short of it."""
+def resume(project: Project, word: str) -> Made | None:
+    """The tagged release that `word` led to before, if the branch is at it or one commit short of it.
+
+    A release commit that has no tag needs its evidence again. For that, the files are brought up to it.
+    """
     checkout = Checkout(project)
+    if checkout.branch is None:
+        return None
     layout = "--format=%(objectname) %(*objectname) %(refname:strip=2) %(*parent)"
-    for line in checkout.git("for-each-ref", layout, "refs/tags").splitlines() if checkout.branch else []:
+    for line in checkout.git("for-each-ref", layout, "refs/tags").splitlines():
         tag_object, target, name, parents = line.split(" ", 3)
         commit = ReleaseCommit.at(checkout.git, target) if checkout.head in (target, parents) else None
         if commit and commit.answers(word) and name == project.version.tag_of(commit.version):
             return Made(checkout, commit, tag_object)
+    if (head := ReleaseCommit.at(checkout.git, checkout.head)) and head.answers(word):
+        checkout.follow(head.id)
     return None
 
 
@@ -91,7 +97,7 @@ def _has_content(file: Path) -> bool:
 
 def _write_notes(made: Made) -> Path:
     project = made.checkout.project
-    path = project.root / filled(project, "notes", ReleaseConfig.of(project).notes, made.commit.version)
+    path = notes_file(project, made.commit.version)
     message = project.git.output("cat-file", "tag", made.tag_object).partition(b"\n\n")[2]
     unsigned = re.split(r"(?m)^-----BEGIN ", message.decode(errors="replace"))[0]
     write_atomic(path, notes.as_markdown(unsigned))

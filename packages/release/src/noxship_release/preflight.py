@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from noxship_core import Finding, UserError
 from noxship_release.commits import ReleaseCommit
-from noxship_release.draft import Draft, as_finding
+from noxship_release.draft import Draft, as_finding, notes_file
 from noxship_release.remote import Remote
 
 
@@ -15,6 +15,7 @@ def problems(draft: Draft, inputs: Iterable[str], *, push: bool, may_prompt: boo
     return [
         *_checkout(draft),
         *_ignored_files(draft, inputs),
+        *_notes(draft),
         *draft.problems,
         *_versions(draft),
         *_tag(draft),
@@ -52,6 +53,15 @@ def _ignored_files(draft: Draft, inputs: Iterable[str]) -> Iterator[Finding]:
         if os.path.lexists(root / path):
             message = "is a file that git ignores, where the release would write one"
             yield _problem(f"in-the-way:{path}", path, message, "Move it away.")
+
+
+def _notes(draft: Draft) -> Iterator[Finding]:
+    project, file = draft.project, notes_file(draft.project, draft.version)
+    hidden = any(file.is_relative_to(folder) for folder in (project.state, project.root / "dist"))
+    seen = file.is_relative_to(project.root) and not hidden and not draft.checkout.ignored([str(file)])
+    if seen or file.is_dir():
+        mend = "Name a file that git ignores. For a tracked file of changes, set `changelog`."
+        yield _problem("notes", project.place("release.notes"), f"the notes cannot go to {file}", mend)
 
 
 def _versions(draft: Draft) -> Iterator[Finding]:

@@ -31,7 +31,7 @@ def _checklist(session: str, context: Context, options: Namespace) -> None:
 
     run, project = _Run(session, context, options), context.project
     with nullcontext() if run.rehearsal else locking.exclusive(Checkout(project).git):
-        if made := None if run.rehearsal else landing.already_made(project, run.word):
+        if made := None if run.rehearsal else landing.resume(project, run.word):
             context.console.say(f"{made.tag} is already made, so this only finishes what is left of it.")
         else:
             draft = run.preflight()

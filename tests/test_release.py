@@ -1,0 +1,114 @@
+"""`release` and `tag`, through the real nox."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+TEST = "packages/top/tests/test_top.py"
+HOOKS = """
+    repos:
+      - repo: local
+        hooks:
+          - id: witness
+            name: witness
+            entry: sh -c 'test -z "$NOXSHIP_RELEASING" || users-tool "$@"' --
+            language: system
+"""
+
+
+@pytest.fixture
+def workspace(repo):
+    repo.workspace(low=[], top=["low>=0.1.0,<0.2"]).nox("-s", "lock")
+    repo.commit("Add the packages")
+    return repo
+
+
+def rows(output):
+    """The closing table's verdict and `how`, by step."""
+    found = re.findall(r"(?m)^(\S+) +(passed|failed|skipped|not run)(?: +(ran|reused))?", output)
+    return {name: f"{verdict} {how}".strip() for name, verdict, how in found if not name.endswith(":")}
+
+
+def test_from_a_failing_test_to_a_pushed_release(workspace, tmp_path):
+    repo, good = workspace, workspace.read(TEST)
+    repo.write({TEST: "def test_it():\n    assert False\n", ".pre-commit-config.yaml": HOOKS})
+    repo.write({"packages/low/src/low/__init__.py": '__version__ = "0.1.0"\nANSWER = 42\n'}).commit()
+    output = repo.nox("-s", "release", "--", "minor", fails=True)
+    assert (rows(output)["test-top"], rows(output)["tag"]) == ("failed ran", "not run")
+    assert "Next: nox -s test-top" in output
+
+    parent = repo.write({TEST: good}).commit("Fix the test")
+    for words in (["--no-install", "-R", "--", "minor"], ["--", "--dry-run"]):
+        output = repo.nox("-s", "tag", *words, fails=True)
+        assert "Run `nox -s test-top`" in output
+    assert repo.git("tag") == ""
+
+    repo.git("clone", "--bare", ".", str(tmp_path / "origin.git"))
+    repo.git("remote", "add", "origin", str(tmp_path / "origin.git"))
+    subprocess.run([sys.executable, "-m", "pre_commit", "install"], cwd=repo.root, check=True)
+    (tool := tmp_path / "users-tool").write_text(f'#!/bin/sh\necho "$@" > "{tmp_path}/seen"\n')
+    tool.chmod(0o755)
+    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PRE_COMMIT_HOME": str(tmp_path / "home")}
+    output = repo.nox("-s", "release", "--", "minor", "--push", **variables)
+    assert [rows(output)[name] for name in ("test-low", "test-top")] == ["passed reused", "passed ran"]
+    assert "Next: uv publish dist/low-0.2.0" in output
+    assert "packages/top/pyproject.toml" in (tmp_path / "seen").read_text()
+    assert (repo.git("rev-parse", "HEAD^"), repo.git("status", "--porcelain")) == (parent, "")
+    assert repo.git("ls-remote", "origin", "v0.2.0^{}").startswith(repo.git("rev-parse", "HEAD"))
+    assert "- test-top: passed: 1 passed" in repo.git("cat-file", "tag", "v0.2.0")
+
+    status = repo.nox("-s", "status", "--", "--json")
+    steps = json.loads(status[status.index("{") : status.rindex("}") + 1])["steps"]
+    assert {step["name"] for step in steps if step["state"] != "passed"} == {"guard"}
+
+
+def test_a_rehearsal_reports_what_would_stop_a_release_and_goes_on(workspace):
+    repo = workspace.configure('[[tool.noxship.waive]]\nfinding = "gone"\nreason = "old"')
+    repo.git("switch", "--detach")
+    repo.git("config", "--remove-section", "user")
+    before = repo.git("show-ref", "--head"), repo.git("status", "--porcelain")
+    refused = repo.nox("-s", "release", "--", "minor", fails=True)
+    assert "preflight: dirty, detached, no-identity" in refused
+    assert rows(refused) == {"tag": "not run"}
+
+    output = repo.nox("-s", "release", "--", "--skip", "test-top=too slow")
+    assert "warning: HEAD: is not on a branch" in output
+    assert "the waiver of gone matches no finding" in output
+    assert "rehearsed v0.1.1 with the uncommitted changes: 2 wheels" in output
+    assert "Next: nox -s release -- patch --skip 'test-top=too slow'" in output
+    assert "test-top: too slow" in repo.read(".nox/noxship/release/rehearsal.md")
+    for flags, how in ([], "reused"), (["--rerun"], "ran"):
+        output = repo.nox("-s", "release", "--", "--skip", "test-top=too slow", *flags)
+        assert set(rows(output).values()) == {f"passed {how}", "skipped"}
+    assert (repo.git("show-ref", "--head"), repo.git("status", "--porcelain")) == before
+    assert not (repo.root / "dist").exists()
+
+
+@pytest.mark.parametrize(
+    ("meddling", "said"),
+    [
+        ("echo more >> NOTES", "NOTES: changed while the release ran"),
+        ("git commit --allow-empty -m More", "HEAD: moved while the release ran"),
+    ],
+)
+def test_the_checkout_changes_while_the_checks_run(repo, meddling, said):
+    """No step reads what changes here, so every receipt is good and only the release itself can notice."""
+    test = (
+        f"import os\n\ndef test_it():\n    assert os.system({f'cd {str(repo.root)!r}; {meddling}'!r}) == 0\n"
+    )
+    repo.workspace(top=[]).write({"NOTES": "", TEST: test}).nox("-s", "lock")
+    repo.commit()
+    output = repo.nox("-s", "release", "--", "minor", fails=True)
+    assert said in output
+    assert (rows(output)["test-top"], rows(output)["tag"], repo.git("tag")) == ("passed ran", "failed", "")
+
+
+def test_a_stale_lock_stops_a_release_before_any_step(repo):
+    repo.workspace(low=[]).commit()
+    output = repo.nox("-s", "release", "--", "minor", fails=True)
+    assert "preflight: stale-lock:default" in output
+    assert rows(output) == {"tag": "not run"}

@@ -1,0 +1,66 @@
+"""Packages whose version is not in `project.version`, built by their real backends."""
+
+import pytest
+
+from noxship_core import UserError
+from noxship_release import landing, making
+from noxship_release.draft import Draft
+from noxship_release.notes import Evidence
+
+DYNAMIC = """
+    [tool.noxship.release]
+    sdist = false
+
+    [project]
+    name = "lib"
+    dynamic = ["version"]
+"""
+
+
+def release(repo):
+    log = repo.run().log
+    made = making.make(Draft(repo.project(), "minor"), Evidence([], {}), log)
+    result, _ = landing.land(made, log, push=False)
+    return result, [path.name for path in (repo.root / "dist").glob("lib*")]
+
+
+def test_only_a_setup_py_whose_sdist_lacks_a_file(repo):
+    setup = """
+        from setuptools import setup
+        setup(name="lib", version="1.0.0", packages=["lib"], install_requires=open("needs.txt").readlines())
+    """
+    repo.write({"setup.py": setup, "needs.txt": "", "lib/__init__.py": ""}).commit()
+    result, files = release(repo)
+    assert files == ["lib-1.1.0-py3-none-any.whl"]
+    assert [(finding.id, finding.warning) for finding in result.findings] == [("sdist:lib", True)]
+
+
+def test_a_dynamic_version_and_one_that_the_bump_missed(repo):
+    repo.configure(DYNAMIC).configure("""
+        [build-system]
+        requires = ["setuptools"]
+        build-backend = "setuptools.build_meta"
+
+        [tool.setuptools.dynamic]
+        version = { attr = "lib.meta.VERSION" }
+    """)
+    repo.write({"lib/__init__.py": "", "lib/meta.py": 'VERSION = "1.0.0"\n'}).commit()
+    assert release(repo)[1] == ["lib-1.1.0-py3-none-any.whl"]
+    repo.write({"lib/meta.py": 'VERSION = "1." + "1"\n', "VERSION": "1.1.0"}).commit()
+    with pytest.raises(UserError, match=r"has version 1\.1, not 1\.2\.0"):
+        release(repo)
+
+
+def test_a_version_that_comes_from_tags(repo):
+    repo.configure(DYNAMIC).configure("""
+        [build-system]
+        requires = ["hatchling", "hatch-vcs"]
+        build-backend = "hatchling.build"
+
+        [tool.hatch.version]
+        source = "vcs"
+    """)
+    repo.write({"lib/__init__.py": ""}).commit()
+    repo.git("tag", "v3.1.4")
+    assert Draft(repo.project(), "minor").problems == []
+    assert [name[:10] for name in release(repo)[1]] == ["lib-3.2.0-"]
