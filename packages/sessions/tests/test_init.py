@@ -57,6 +57,7 @@ FRAMEWORK = {
         pip install -e .
         cd $HERE && pip install -r requirements.txt -e .
         make kernels
+        export PIP_PRE=1; SKIP_CUDA=1 pip install --no-deps numpy
     """,
 }
 
@@ -116,10 +117,10 @@ def test_a_framework_is_translated(bare, init):
         members = ["loom"]
         upstreams = ["server[all]", "trainer"]
         requirements = [
-            "-r requirements.txt", "torch==2.9.1", "numpy==2.0.0", "tool>=0.3", "cudnn==9.16",
+            "-r requirements.txt", "torch==2.9.1", "tool>=0.3", "cudnn==9.16",
             "side @ git+https://example.org/side.git@{OTHER}#subdirectory=py",
         ]
-        no-deps = ["bridge @ git+https://example.org/bridge.git@dev"]
+        no-deps = ["bridge @ git+https://example.org/bridge.git@dev", "numpy==2.0.0"]
         overrides = ["cudnn==9.16"]
         excludes = ["clash"]
         indexes = [{{ url = "https://example.org/cu129", packages = ["torch"] }}]
@@ -136,6 +137,8 @@ def test_the_report_names_file_and_line(bare, init):
     said = init()
     for line in (
         "build.sh:19: make kernels",
+        "build.sh:20: the variable PIP_PRE",
+        "build.sh:20: the variable SKIP_CUDA",
         "Dockerfile.rocm: another build",
         "patches/v0.5.1/: patches in no series: server.patch",
         "build.sh:6: https://example.org/bridge.git at dev",

@@ -164,6 +164,15 @@ def test_the_ways_to_apply_patches(read, lines):
     assert applied == [("p/a.patch", "x"), ("p/b.patch", "x")]
 
 
+@pytest.mark.parametrize(
+    "lines",
+    ["git checkout tags/v1.0; git checkout .", "git fetch origin v1.0; git reset --hard FETCH_HEAD"],
+)
+def test_the_ways_to_choose_a_ref(read, lines):
+    recipe = read(f"git clone https://example.org/x.git; cd x\n{lines}\n")
+    assert recipe.clones[0].ref.text == "v1.0"
+
+
 def test_sourced_scripts_are_followed_once(read):
     files = {"pins.sh": "V=$(cat v.txt)\n. ./build.sh\n", "v.txt": "1.2\n"}
     recipe = read('source "${BASH_SOURCE%/*}/pins.sh"\npip install a==$V\n', **files)

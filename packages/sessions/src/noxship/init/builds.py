@@ -33,7 +33,7 @@ def read(repository: Repository, file: str) -> Recipe:
     except RecursionError:
         recipe.note(Topic.LEFT_OUT, Place(file), "the rest of it, which is nested too deeply to be read")
     shell.finish()
-    recipe.scripts = shell.files
+    recipe.scripts, recipe.unread_exports = shell.files, shell.unread_exports()
     return recipe
 
 
@@ -78,6 +78,6 @@ def _rank(recipe: Recipe) -> tuple[object, ...]:
         not recipe.applications,
         variant,
         len(path.parts),
-        -len(recipe.installs + recipe.conda),
+        -len(recipe.installs) - len(recipe.conda),
         recipe.file,
     )

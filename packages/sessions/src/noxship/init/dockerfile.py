@@ -42,7 +42,7 @@ def read(text: str, recipe: Recipe, shell: Shell) -> None:
             if keyword == "ENV" and "=" not in words[0]:
                 words = [f"{words[0]}={' '.join(words[1:])}"]
             _set(shell.scope, words, sources, before_from or shell.scope)
-            shell.scope.exported |= {word.partition("=")[0] for word in words}
+            shell.export(words, place)
         elif keyword == "WORKDIR":
             shell.scope.move("cd", words[0])
         elif keyword in ("COPY", "ADD"):

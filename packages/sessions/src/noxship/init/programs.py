@@ -16,6 +16,7 @@ _INERT = {
 }
 _INERT_GIT = {"status", "update-index", "grep", "diff", "log", "rev-parse", "fetch"}
 
+_GIT_VALUED = {*("-b", "--branch", "--depth", "-o", "--origin", "-j", "--jobs"), *("-c", "-p", "--directory")}
 _PIP_VALUED = {
     *("-r", "--requirement", "-c", "--constraint", "-e", "--editable", "-i", "--index-url", "--index"),
     *("--extra-index-url", "-f", "--find-links", "-C", "--config-settings", "--config-setting"),
@@ -124,55 +125,42 @@ def _conda(recipe: Recipe, command: Command, words: list[str]) -> None:
     if verb not in ("create", "install", "update") or not all(map(known, specs)):
         recipe.leave_out(command)
         return
-    recipe.conda += ((spec, command.place) for spec in specs)
+    recipe.conda += specs
     recipe.channels += filter(known, arguments.values("-c", "--channel"))
     for path in arguments.values("-f", "--file"):
         file = recipe.disk.likely_origin(join(command.folder, path))
-        if file and file.endswith((".yml", ".yaml")):
-            recipe.conda_files.append(file)
+        if file and file.endswith((".yml", ".yaml")) and recipe.conda_file in ("", file):
+            recipe.conda_file = file
         else:
-            recipe.leave_out(command, f"{path} is not an environment file of this repository")
+            recipe.leave_out(command, f"{path} cannot be the one `conda-file`")
 
 
 def _git(recipe: Recipe, command: Command, words: list[str]) -> None:
     folder = command.folder
     while len(words) > 2 and words[0] in ("-C", "-c"):
         folder, words = join(folder, words[1]) if words[0] == "-C" else folder, words[2:]
-    valued = {
-        "-b",
-        "--branch",
-        "--depth",
-        "-o",
-        "--origin",
-        "-j",
-        "--jobs",
-        "--filter",
-        "-c",
-        "-p",
-        "--directory",
-    }
-    verb, arguments = "".join(words[:1]), Arguments(words[1:], valued)
+    verb, arguments = "".join(words[:1]), Arguments(words[1:], _GIT_VALUED)
     operands, clone = arguments.operands, recipe.clone_at(folder)
+    if arguments.has("--check", "--stat", "--numstat"):
+        return
     if verb == "clone" and operands:
         _clone(recipe, command, folder, arguments)
-    elif verb in ("checkout", "switch", "reset") and len(operands) == 1 and clone and "--" not in words:
-        clone.ref = Ref(
-            operands[0].removeprefix("tags/").removeprefix("origin/"), command.place, command.sources
-        )
-    elif verb == "submodule" and clone:
+    elif clone and verb == "fetch" and len(operands) == 2:
+        clone.fetched = _ref(operands[1], command)
+    elif clone and verb in ("checkout", "switch", "reset") and len(operands) == 1 and "--" not in words:
+        if operands[0] not in (".", "HEAD"):
+            clone.ref = (clone.fetched if operands == ["FETCH_HEAD"] else None) or _ref(operands[0], command)
+    elif clone and verb == "submodule":
         clone.submodules = True
     elif verb in ("apply", "am") and not arguments.has("-R", "--reverse"):
-        if not arguments.has("--check", "--stat", "--numstat"):
-            folder = join(folder, arguments.last("--directory"))
-            _apply(
-                recipe, command, [join(folder, path) for path in operands if path != "-"], folder, arguments
-            )
-    elif (
-        verb not in _INERT_GIT
-        and not arguments.has("--check")
-        and not (verb == "checkout" and recipe.disk.origin(folder))
-    ):
+        paths = [join(folder, path) for path in operands if path != "-"]
+        _apply(recipe, command, paths, join(folder, arguments.last("--directory")), arguments)
+    elif verb not in _INERT_GIT and not (verb == "checkout" and recipe.disk.origin(folder)):
         recipe.leave_out(command)
+
+
+def _ref(text: str, command: Command) -> Ref:
+    return Ref(re.sub(r"^(refs/)?(tags|origin)/", "", text), command.place, command.sources)
 
 
 def _clone(recipe: Recipe, command: Command, folder: str, arguments: Arguments) -> None:
@@ -183,7 +171,7 @@ def _clone(recipe: Recipe, command: Command, folder: str, arguments: Arguments) 
         return
     if ":" not in url and (near := recipe.disk.way_to(join(command.folder, url))):
         url = near
-    ref = Ref(arguments.last("-b", "--branch"), command.place, command.sources)
+    ref = _ref(arguments.last("-b", "--branch"), command)
     recipe.clones.append(Clone(url, folder, ref, arguments.has("--recursive", "--recurse-submodules")))
 
 

@@ -42,6 +42,8 @@ class Clone(Struct):
     ref: Ref
     """Its text is empty for the default branch."""
     submodules: bool = False
+    fetched: Ref | None = None
+    """What FETCH_HEAD names."""
 
     @property
     def name(self) -> str:
@@ -84,9 +86,11 @@ class Recipe(Struct):
     images: list[Ref] = []
     applications: list[Application] = []
     installs: list[Install] = []
-    conda: list[tuple[str, Place]] = []
+    conda: list[str] = []
     channels: list[str] = []
-    conda_files: list[str] = []
+    conda_file: str = ""
+    unread_exports: dict[str, Place] = {}
+    """The variables that it sets for the programs that it runs."""
     notes: list[Note] = []
 
     def clone_at(self, folder: str) -> Clone | None:

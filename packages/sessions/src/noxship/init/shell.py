@@ -42,6 +42,8 @@ class Shell:
         """Every script that was read."""
         self._functions: dict[str, tuple[Node, Place]] = {}
         self._uncalled: dict[str, Place] = {}
+        self._exports: dict[str, Place] = {}
+        self._read: set[str] = set()
         self._entered: list[str] = []
         self._start = Place("")
         self._certain = True
@@ -68,6 +70,14 @@ class Shell:
             self._leave_out(node, f"syntax that cannot be parsed: up to line {last}, commands may be missed")
         self._run(program)
         self._start = outer
+
+    def export(self, assignments: Iterable[str], place: Place) -> None:
+        names = [assignment.partition("=")[0] for assignment in assignments]
+        self.scope.exported |= set(names)
+        self._exports |= dict.fromkeys(names, place)
+
+    def unread_exports(self) -> dict[str, Place]:
+        return {name: place for name, place in self._exports.items() if name not in self._read}
 
     def finish(self) -> None:
         self._notes += (
@@ -109,7 +119,7 @@ class Shell:
             case "declaration_command":
                 self._run_all(parts)
                 if node.children[0].type == "export":
-                    self.scope.exported |= {source(part).partition("=")[0] for part in parts}
+                    self.export(map(source, parts), self._place(node))
             case "unset_command":
                 for name in parts:
                     self.scope.variables.pop(source(name), None)
@@ -270,7 +280,7 @@ class Shell:
 
     def _expansion(self) -> Expansion:
         self.scope.variables["PWD"] = Value((self.scope.folder,))
-        return Expansion(self.scope.variables, self._substitute)
+        return Expansion(self.scope.variables, self._read, self._substitute)
 
     def _globbed(self, words: list[str]) -> list[str]:
         return [m for w in words for m in ("*" in w and self._disk.glob(self.scope.path(w))) or [w]]

@@ -43,8 +43,11 @@ def unset_in(text: str) -> list[str]:
 class Expansion:
     """Expands the words of one command, and remembers where their values came from."""
 
-    def __init__(self, variables: dict[str, Value], substitute: Callable[[Node], str | None]) -> None:
-        self._variables, self._substitute = variables, substitute
+    def __init__(
+        self, variables: dict[str, Value], read: set[str], substitute: Callable[[Node], str | None]
+    ) -> None:
+        """`read` collects the names of the variables whose values are used."""
+        self._variables, self._read, self._substitute = variables, read, substitute
         self.sources: set[Place] = set()
 
     def fields(self, nodes: Iterable[Node]) -> list[str]:
@@ -98,6 +101,7 @@ class Expansion:
         name, index, operator = form[1], form[2] or ("@" if form[1] in "@*" else "0"), form[3].rstrip("}")
         items, sources = self._variables.get(name, Value(()))
         self.sources |= sources
+        self._read.update([name] if items else [])
         value = _BREAK.join(items[int(index) :][:1] if index.isdigit() else items)
         is_set = bool(value) if operator.startswith(":") else name in self._variables
         operand = "".join(self.text(child) for child in node.named_children[1:])
