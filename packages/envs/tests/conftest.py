@@ -53,7 +53,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 
 def build_editable(folder, config_settings=None, metadata_directory=None):
     name = Path("NAME").read_text()
-    return make_wheel(folder, name, "1.0", files={{f"{{name}}.pth": os.getcwd()}}).name
+    return make_wheel(folder, name, "1.0", files={{f"{{name}}.pth": os.getcwd() + "/src"}}).name
 """
 
 
@@ -121,11 +121,12 @@ class Lab:
 
     def lock(self, upgrade=False):
         run = self.repo.run()
-        self.changed = noxship_envs.lock(run.project, run.log, self.upstreams, upgrade)
+        self.changed = noxship_envs.lock(run.project, run.log, self.upstreams, upgrade, [self.name])
         return self
 
     def stale(self):
-        return [finding.id for finding in noxship_envs.stale_locks(self.repo.project())]
+        ids = (finding.id for finding in noxship_envs.stale_locks(self.repo.project()))
+        return [id for id in ids if id.endswith(f":{self.name}")]
 
     def step(self):
         return next(

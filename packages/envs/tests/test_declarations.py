@@ -5,7 +5,7 @@ import pytest
 import noxship_envs
 from noxship_core import UserError
 from noxship_envs.conda import CondaLock
-from noxship_envs.conda_spec import conda_spec
+from noxship_envs.conda_spec import conda_spec, environment_file
 from noxship_envs.condarc import Condarc
 from noxship_envs.declaration import declarations
 from noxship_envs.python_spec import python_spec
@@ -22,6 +22,8 @@ dependencies:
       - -r requirements.txt
       - alpha>=1
 variables:
+  JOBS: 4
+  EMPTY:
 """
 
 
@@ -71,6 +73,7 @@ def test_an_environment_file_gives_both_layers(lab):
         specs,
         ["conda-forge", "extra"],
     )
+    assert environment_file(declaration).texts == {"JOBS": "4", "EMPTY": ""}
     assert python_spec(declaration).wanted == ["alpha>=1", "beta", "pytest"]
     assert {"conda/environment.yml", "conda/requirements.txt"} < set(noxship_envs.steps(project)[1].inputs)
 

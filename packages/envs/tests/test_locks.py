@@ -6,7 +6,7 @@ import pytest
 
 from noxship_core import UserError
 from noxship_core.processes import uv
-from noxship_envs import pins
+from noxship_envs import locations, pins
 from noxship_envs.pins import DECLARED, Pin
 
 
@@ -98,6 +98,33 @@ def test_git_url_and_path_requirements_are_locked(lab, make_repo, make_index, so
     assert "po/vendor" not in text
     assert lab.build() == {}
     lab.run("python", "-c", "import fromgit, fromurl, frompath")
+
+
+def test_a_password_is_kept_out_of_a_lock_and_a_variable_for_one_is_not(tmp_path):
+    for given, locked in (("me:hunter2@", ""), ("me:${TOKEN}@", "me:${TOKEN}@"), ("git@", "git@")):
+        pin = locations.portable(Pin(f"a @ git+ssh://{given}example.org:22/a.git@1234"), tmp_path)
+        assert pin.requirement == f"a @ git+ssh://{locked}example.org:22/a.git@1234"
+
+
+def test_the_repositorys_own_uv_settings_hold(lab, index, make_index):
+    special, lab.name = make_index(lab.repo.root / "special"), "default"
+    for each in (index, special):
+        each.add("alpha", "1.0", files={"alpha.py": f"FROM = {each.folder.name!r}"})
+    for version in ("1.0", "2.0"):
+        index.add("beta", version)
+    lab.repo.configure("""
+        [project]
+        name = "application"
+        version = "1"
+        dependencies = ["alpha", "beta"]
+
+        [tool.uv]
+        constraint-dependencies = ["beta<2"]
+        index = [{ name = "special", url = "./special", explicit = true }]
+        sources.alpha.index = "special"
+    """)
+    assert lab.lock().build() == {}
+    assert (lab.value("alpha", "FROM"), lab.value("beta", "VERSION")) == ("special", "1.0")
 
 
 def test_a_branch_stays_at_its_commit_until_an_upgrade(lab, make_repo, sources):

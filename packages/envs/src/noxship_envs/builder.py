@@ -21,6 +21,7 @@ from noxship_envs.layout import Contents, Layout, remove
 from noxship_envs.pins import Pin
 from noxship_envs.python_layer import PythonLayer
 from noxship_envs.source_builds import Source, SourceBuilds, label
+from noxship_envs.upstreams import editable_tree
 
 
 class Built(Struct, frozen=True):
@@ -81,8 +82,10 @@ class Builder:
         self.compiled += sources.compiled
 
         # An editable upstream's files are beside its wheel, in the cache.
-        editable = [Path(after.wheels[label(build)]) for build, _ in builds if build.editable]
-        files = [layout.finish(after), layout.python, *editable]
+        editable = (build.upstream for build, _ in builds if build.upstream and build.editable)
+        trees = [editable_tree(wheels[name].parent) / self.upstreams[name].root for name in editable]
+        interpreter.extend_path(layout, trees)
+        files = [layout.finish(after), layout.python, *trees]
         installed = [*conda_layer(layout.conda), *python_layer(layout.venv, layout.site)]
         return Built(environment, base, beneath, layout.site, installed, layer.locked, wheels, files)
 
@@ -133,8 +136,7 @@ class Builder:
             path, variables = activation.activate_conda(self.installers, layout.conda)
             path.insert(0, str(layout.launchers))
         variables["VIRTUAL_ENV"] = str(layout.venv)
-        declared = {name: str(value) for name, value in environment_file(declaration).variables.items()}
-        declared |= declaration.config.variables
+        declared = environment_file(declaration).texts | declaration.config.variables
         variables |= activation.expanded(declared, variables | {"NOXSHIP_ROOT": str(self.installers.root)})
         return Environment(
             name=declaration.name,

@@ -8,13 +8,22 @@ from msgspec import Struct
 from noxship_core import UserError
 from noxship_core.files import read_text
 from noxship_core.workspace import package_name
+from noxship_envs.config import check_variables
 from noxship_envs.declaration import Declaration
 
 
 class EnvironmentFile(Struct):
     dependencies: list[str | dict[str, list[str] | None]] = []
     channels: list[str] = []
-    variables: dict[str, str | int | float | bool] = {}
+    variables: dict[str, str | int | float | bool | None] = {}
+
+    def __post_init__(self) -> None:
+        check_variables(self.variables)
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """The variables, which YAML may have read as numbers or as nothing."""
+        return {name: "" if value is None else str(value) for name, value in self.variables.items()}
 
     @property
     def pip(self) -> list[str]:

@@ -1,6 +1,7 @@
 """`[tool.noxship.env.NAME]`"""
 
 import re
+from collections.abc import Iterable
 
 from noxship_core.config import Table
 
@@ -27,7 +28,7 @@ class Build(Table):
             raise ValueError("give exactly one of `requirement`, `path` and `upstream`")
         if self.editable and not self.upstream:
             raise ValueError("only an `upstream` can be `editable`")
-        _check_variables(self.variables)
+        check_variables(self.variables)
 
 
 class EnvConfig(Table):
@@ -72,10 +73,10 @@ class EnvConfig(Table):
                 raise ValueError(f"`{module}` in `imports` is not the name of a module")
         if self.channels and not (self.conda or self.conda_file):
             raise ValueError("`channels` has no use without `conda` or `conda-file`")
-        _check_variables(self.variables)
+        check_variables(self.variables)
 
 
-def _check_variables(variables: dict[str, str]) -> None:
+def check_variables(variables: Iterable[str]) -> None:
     for name in variables:
         if not (name.isidentifier() and name.isascii()):
             raise ValueError(f"`{name}` in `variables` is not the name of a variable")

@@ -92,6 +92,12 @@ def create_venv(installers: Installers, layout: Layout, base: Interpreter) -> No
     )
 
 
+def extend_path(layout: Layout, trees: list[Path]) -> None:
+    """A backend's editable install may show only what its wheel holds: Megatron's hides megatron.training."""
+    lines = (f"import sys; sys.path.append({str(tree)!a})\n" for tree in trees)
+    (layout.site / "noxship-trees.pth").write_text("".join(lines))
+
+
 def expose(layout: Layout, base: Interpreter) -> dict[str, Distribution]:
     """Let the venv import the base's packages, after its own, and run their programs. Returns them.
 

@@ -16,7 +16,8 @@ from noxship_envs.declaration import DEFAULT, Declaration
 from noxship_envs.distributions import distributions
 from noxship_envs.installers import Installers, uv_environ
 from noxship_envs.python_spec import python_spec
-from noxship_envs.upstreams import Metadata, requirements_digest
+from noxship_envs.stubs import Stub
+from noxship_envs.upstreams import requirements_digest
 
 _NOT_WITH_UV_LOCK = (
     "conda",
@@ -97,21 +98,18 @@ def _solve(
         )
         conda_text = header + "".join(map(str, solved.packages))
         found = distributions(scratch.glob("conda/lib/python*/site-packages"))
-        beneath = Beneath(solved.platform, solved.python, list(map(Metadata.of, found.values())))
-    spec = python_spec(declaration)
-    kept = (
-        ""
-        if upgrade
-        else _text(declaration, declaration.python_lock) + _text(declaration, declaration.source_lock)
+        beneath = Beneath(solved.platform, solved.python, list(map(Stub.of, found.values())))
+    kept = _text(declaration, declaration.python_lock) + _text(declaration, declaration.source_lock)
+    resolved = Resolution(declaration, installers, scratch).resolve(
+        beneath, upstreams, "" if upgrade else kept
     )
-    resolution = Resolution(declaration, spec, installers, scratch)
-    resolved = resolution.resolve(beneath, upstreams, kept)
-    sources = [pin for pin in resolved if pin.name in map(package_name, spec.sources)]
-    header = pins.render_header(_made_from(declaration, conda_text, upstreams) | resolution.commits)
+    built = {package_name(build.requirement) for build in declaration.config.build if build.requirement}
+    sources = pins.render(pin for pin in resolved.pins if pin.name in built)
+    header = pins.render_header(_made_from(declaration, conda_text, upstreams) | resolved.commits)
     return {
         declaration.conda_lock: conda_text,
-        declaration.source_lock: pins.render_header({}) + pins.render(sources) if sources else "",
-        declaration.python_lock: header + pins.render(pin for pin in resolved if pin not in sources),
+        declaration.source_lock: pins.render_header({}) + sources if built else "",
+        declaration.python_lock: header + pins.render(pin for pin in resolved.pins if pin.name not in built),
     }
 
 

@@ -64,7 +64,7 @@ def render_header(made_from: Mapping[str, str]) -> str:
 
 
 def parse_header(text: str) -> dict[str, str]:
-    return dict(re.findall(r"(?m)^# ([\w .-]+): (\S+)$", text))
+    return dict(re.findall(r"(?m)^# ([\w .-]+): (\S+)[ \t]*$", text))
 
 
 def lacking(pins: list[Pin], present: Collection[str]) -> list[Pin]:

@@ -76,9 +76,8 @@ def address(root: Path, index: str) -> str:
 def requires_python(declaration: Declaration) -> str:
     """The versions that every chosen member can run on, as one specifier. Empty if none says."""
     documents = [declaration.project.pyproject, *(member.pyproject for member in declaration.members)]
-    return ",".join(
-        sorted(set(filter(None, (setting(each, "project.requires-python") for each in documents))))
-    )
+    stated = {setting(each, "project.requires-python") for each in documents}
+    return ",".join(sorted(filter(None, stated)))
 
 
 def workspace_indexes(declaration: Declaration) -> dict[str, str]:
@@ -140,6 +139,5 @@ def _check_named(entry: str, place: str) -> None:
     try:
         Requirement(entry)
     except InvalidRequirement:
-        raise UserError(
-            place, f"`{entry}` is not a requirement", "Write `NAME==VERSION` or `NAME @ URL`."
-        ) from None
+        mend = "Write `NAME==VERSION` or `NAME @ URL`."
+        raise UserError(place, f"`{entry}` is not a requirement", mend) from None

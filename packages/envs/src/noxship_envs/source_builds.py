@@ -6,7 +6,7 @@ uv's own cache will not do: it hands out a wheel that was built against another 
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property, partial
 from importlib.metadata import Distribution
 from pathlib import Path
@@ -23,6 +23,7 @@ from noxship_envs.installers import Installers
 from noxship_envs.interpreter import Interpreter
 from noxship_envs.layout import Layout, remove
 from noxship_envs.pins import Pin
+from noxship_envs.python_spec import address, python_spec
 
 _ONLY_SPEED = ("MAX_JOBS", "NVCC_THREADS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS")
 
@@ -50,9 +51,8 @@ class SourceBuilds:
     def wheel(self, build: Build, source: Source) -> Path:
         """From the cache if it is there. A second process that wants the same wheel waits for the first."""
         log, folder = self.installers.log, cache_folder() / "wheels" / digest(self._key(build, source))
-        with locked(
-            folder.with_suffix(".lock"), partial(log.progress, f"waiting for another build of {label(build)}")
-        ):
+        waiting = partial(log.progress, f"waiting for another build of {label(build)}")
+        with locked(folder.with_suffix(".lock"), waiting):
             if not any(folder.glob("*.whl")):
                 log.progress(f"building {label(build)} from source")
                 remove(folder)  # What a killed build left.
@@ -85,59 +85,37 @@ class SourceBuilds:
         return [digest(file.read_bytes()) + str(name) for name, file in self._files(source).items()]
 
     def _compile(self, build: Build, source: Source, folder: Path) -> Path:
-        work = folder / "work"
-        options = [
-            f"--python={self.environment.python}",
-            *(f"-C{k}={v}" for k, v in build.config_settings.items()),
-        ]
+        work, place = folder / "work", self.declaration.place
+        options = [f"--config-setting={key}={value}" for key, value in build.config_settings.items()]
         options += [] if self._is_isolated(build) else ["--no-build-isolation"]
-        uv: Callable[..., str] = partial(
-            self.installers.uv,
+        self.installers.uv(
             f"building {label(build)}",
+            *self._command(build, source, folder),
+            *(f"--python={self.environment.python}", *options),
             env=self._variables(build),
             mend="Mend the source, or its entry in `build`. What it needs goes in `requirements` or `conda`.",
         )
-        # uv leaves the wheel that it builds for an install only in its cache, so it gets an empty one.
-        install = (
-            "pip",
-            "install",
-            "--no-deps",
-            f"--cache-dir={work / 'cache'}",
-            f"--target={work / 'target'}",
-        )
-        if isinstance(source, Pin):
-            (work / "source.txt").write_text(str(source), encoding="utf-8")
-            uv(
-                *install,
-                *options,
-                *self._index(source),
-                f"--no-binary={source.name}",
-                "-r",
-                work / "source.txt",
-            )
-        elif isinstance(source, Upstream) and build.editable:
-            uv(*install, *options, "--editable", upstreams.export(source, upstreams.editable_tree(folder)))
-        else:
-            tree = self._copy(source, work / "source")
-            uv("build", "--wheel", "--no-sources", *options, f"--out-dir={work / 'cache'}", tree)
-        wheels = [
-            path
-            for path in (work / "cache").rglob("*.whl")
-            if path.is_file() and "src" not in path.relative_to(work).parts
-        ]
+        # In uv's cache, `src` is an unpacked source, where a backend may leave wheels of its own.
+        cached = (p for p in work.glob("cache/sdists-*/**/*.whl") if "src" not in p.relative_to(work).parts)
+        wheels = list(filter(Path.is_file, (*work.glob("*.whl"), *cached)))
         if len(wheels) != 1:
             cause = f"building {label(build)} made {len(wheels)} wheels, not one"
-            raise self.installers.log.error(
-                self.declaration.place, cause, "A ready wheel belongs in `no-deps`."
-            )
+            raise self.installers.log.error(place, cause, "A ready wheel belongs in `no-deps`.")
         return wheels[0]
 
-    def _index(self, pin: Pin) -> list[str]:
-        return [
-            f"--index={i.url}"
-            for i in self.declaration.config.indexes
-            if pin.name in map(package_name, i.packages)
-        ]
+    def _command(self, build: Build, source: Source, folder: Path) -> list[str | Path]:
+        work = folder / "work"
+        # uv leaves the wheel that it builds for an install only in its cache, so it gets an empty one.
+        install = ["pip", "install", "--no-deps", f"--cache-dir={work}/cache", f"--target={work}/target"]
+        if isinstance(source, Pin):
+            spec = python_spec(self.declaration)
+            if index := spec.indexes.get(source.name):
+                install.append(f"--index={address(self.installers.root, index)}")
+            (work / "source.txt").write_text("\n".join([*spec.options, str(source)]), encoding="utf-8")
+            return [*install, f"--no-binary={source.name}", "--requirements", work / "source.txt"]
+        if isinstance(source, Upstream) and build.editable:
+            return [*install, "--editable", upstreams.export(source, upstreams.editable_tree(folder))]
+        return ["build", "--wheel", "--no-sources", f"--out-dir={work}", self._copy(source, work / "source")]
 
     def _is_isolated(self, build: Build) -> bool:
         """Only an upstream that `build` does not list, and not on a stand-in, which may have no network."""
@@ -169,9 +147,8 @@ class SourceBuilds:
         environment, flags = self.environment, self.declaration.inherited_flags()
         variables = environment.variables | {"PATH": environment.environ()["PATH"]}
         variables |= {name: f"{variables.get(name, '')} {value}".strip() for name, value in flags.items()}
-        variables = (
-            activation.toolkit_paths(Layout.of(self.declaration.project, environment.name).conda) | variables
-        )
+        prefix = Layout.of(self.declaration.project, environment.name).conda
+        variables = activation.toolkit_paths(prefix) | variables
         if self._architectures:
             variables["TORCH_CUDA_ARCH_LIST"] = self._architectures
         return variables | activation.expanded(build.variables, variables)

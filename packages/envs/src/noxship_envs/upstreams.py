@@ -9,25 +9,12 @@ from fnmatch import fnmatch
 from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
 
-from msgspec import Struct
-
 from noxship_core import Upstream, UserError
 from noxship_core.files import digest
 from noxship_core.git import Git
 from noxship_core.workspace import package_name
 from noxship_envs.declaration import LEGACY_FILES, states_requirements
-
-
-class Metadata(Struct, frozen=True):
-    """As much of a package as a resolver needs."""
-
-    name: str
-    version: str | None
-    requires: list[str]
-
-    @classmethod
-    def of(cls, distribution: Distribution) -> "Metadata":
-        return cls(package_name(distribution.name), distribution.version, distribution.requires or [])
+from noxship_envs.stubs import Stub
 
 
 def wheel_distribution(wheel: str | Path) -> Distribution:
@@ -35,10 +22,10 @@ def wheel_distribution(wheel: str | Path) -> Distribution:
     return PathDistribution(info)
 
 
-def metadata(upstream: Upstream) -> Metadata | None:
+def stub(upstream: Upstream) -> Stub | None:
     """None where only running the upstream's build would tell."""
     if upstream.wheel:
-        return Metadata.of(wheel_distribution(upstream.wheel))
+        return Stub.of(wheel_distribution(upstream.wheel))
     text = _git(upstream).ask("cat-file", "blob", f"{upstream.tree}:{Path(upstream.root, 'pyproject.toml')}")
     try:
         pyproject = tomllib.loads((text or "").removeprefix("\ufeff"))
@@ -52,12 +39,12 @@ def metadata(upstream: Upstream) -> Metadata | None:
     requires = list(project.get("dependencies", []))
     for extra, entries in project.get("optional-dependencies", {}).items():
         requires += [_for_extra(entry, extra) for entry in entries]
-    return Metadata(package_name(project["name"]), project.get("version"), requires)
+    return Stub(package_name(project["name"]), project.get("version"), requires)
 
 
 def requirements_digest(upstream: Upstream) -> str:
     """Changes with the upstream's requirements, and not with its code."""
-    if stated := metadata(upstream):
+    if stated := stub(upstream):
         return digest([stated.name, sorted(stated.requires)])
     entries = _git(upstream).paths("ls-tree", "-r", "-z", _project_tree(upstream))
     names = ("pyproject.toml", *LEGACY_FILES)
