@@ -32,6 +32,8 @@ SAME = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "no final newline": CLEAN[:-1],
     "CRLF and no final newline": CLEAN[:-1].replace("\n", "\r\n"),
+    "CRLF in places": CLEAN.replace("@@\n one\n", "@@\r\n one\r\n"),
+    "colours": re.sub(r"(?m)^[^ ].*", "\x1b[1m\\g<0>\x1b[m", CLEAN),
     "BOM": f"\ufeff{CLEAN}",
     "UTF-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "no prefix": re.sub(r" [ab]/", " ", CLEAN),

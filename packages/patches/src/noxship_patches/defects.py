@@ -60,6 +60,9 @@ def new_defects(applied: Applied, where: str = "") -> list[Finding]:
     findings = []
     for index, change in enumerate(changes):
         before, after = 2 * index, 2 * index + 1
+        # Naming a defect takes a syntax tree, which is the slow part. Most files have only the old ones.
+        if not _gist(diagnostics[after], contents[after]) - _gist(diagnostics[before], contents[before]):
+            diagnostics[after] = []
         if found := list(_defects(change.path, contents[after], diagnostics[after])):
             known = _defects(change.path, contents[before], diagnostics[before]) if change.before else ()
             new = _beyond(found, list(known))
@@ -91,6 +94,13 @@ def _ruff(scratch: Path, paths: Sequence[str], contents: Sequence[bytes]) -> dic
     for diagnostic in json.loads(done.stdout or b"[]"):
         diagnostics[int(Path(diagnostic["filename"]).parent.name)].append(diagnostic)
     return diagnostics
+
+
+def _gist(diagnostics: list[dict[str, Any]], content: bytes) -> Counter[tuple[str, bytes]]:
+    """What is said about which text, without line numbers."""
+    lines = [b"", *content.splitlines(), b""] if diagnostics else []
+    said = (re.sub(r"line \d+", "", each["message"]) for each in diagnostics)
+    return Counter(zip(said, (lines[each["location"]["row"]] for each in diagnostics), strict=True))
 
 
 def _defects(path: str, content: bytes, diagnostics: list[dict[str, Any]]) -> Iterator[Defect]:

@@ -62,13 +62,13 @@ def parse(path: str, content: bytes, strip: int | None = None) -> Patch:
 
 
 def _clean(content: bytes) -> str:
-    """With no BOM, and with a last line end. CRLF goes if the diff's own lines have it too."""
+    """With no BOM or colours, and with a last line end. CRLF goes if the diff's own lines have it too."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>`
         content = content.decode("utf-16", "replace").encode()
     text = decoded(content.removeprefix(codecs.BOM_UTF8))
-    if re.search(r"(?m)^(diff --git |\+\+\+ .*\n@@ |@@ -[\d, +]+@@).*\r$", text) and not re.search(
-        r"(?m)^diff --git .*[^\r]\n|^\+\+\+ .*[^\r]\n@@ ", text
-    ):
+    if re.search(r"(?m)^\x1b\[[\d;]*m(diff --git|@@) ", text):  # `git diff --color`
+        text = re.sub(r"\x1b\[[\d;]*m", "", text)
+    if re.search(r"(?m)^(diff --git .*|@@ -[\d, +]+@@.*)\r$", text):
         text = text.replace("\r\n", "\n")
     return text if text.endswith("\n") else f"{text}\n"
 

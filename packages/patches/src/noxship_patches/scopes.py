@@ -3,6 +3,8 @@
 import ast
 import warnings
 
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+
 
 class Scopes:
     def __init__(self, source: bytes) -> None:
@@ -19,11 +21,11 @@ class Scopes:
         return self._names.get(line, "")
 
     def _visit(self, node: ast.AST, outer: str) -> None:
-        for child in ast.iter_child_nodes(node):
+        for child in (child for field in _BLOCKS for child in getattr(node, field, ())):
             if isinstance(child, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
                 name = f"{outer}.{child.name}" if outer else child.name
                 first = min(part.lineno for part in (child, *child.decorator_list))
                 self._names |= dict.fromkeys(range(first, (child.end_lineno or first) + 1), name)
                 self._visit(child, name)
-            elif not isinstance(child, ast.expr):
+            else:
                 self._visit(child, outer)
