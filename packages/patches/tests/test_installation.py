@@ -93,6 +93,8 @@ def test_a_stranger_folder_and_a_failing_series_are_refused(stacked, tmp_path):
     stacked.repo.write({"patches/a.patch": None})
     with pytest.raises(UserError, match=r"does not apply to v1\.0"):
         apply(stacked, tmp_path / "new")
+    with pytest.raises(UserError, match="matches no file"):
+        apply(stacked.declare('patches = ["elsewhere/*.patch"]'), tmp_path / "new")
     assert not (tmp_path / "new").exists()
 
 

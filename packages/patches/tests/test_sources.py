@@ -71,6 +71,11 @@ def test_a_relative_path_and_a_short_commit(bench):
     assert bench.table(f'git = "../the upstream"\nrev = "{commit[:8]}"').verify().outputs.origin == commit
 
 
+def test_a_root_that_the_upstream_lacks(bench):
+    with pytest.raises(UserError, match="has no folder `python`"):
+        bench.declare('root = "python"').verify()
+
+
 def test_a_server_that_sends_no_single_commit(bench, monkeypatch):
     first = bench.source.commit()
     bench.source.commit()

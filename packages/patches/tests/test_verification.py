@@ -121,6 +121,13 @@ def test_new_defects_are_found_and_leave_the_outputs(bench):
     assert bench.repo.read(path).splitlines()[int(line) - 1] == "+    def grow(self):"
 
 
+def test_private_names_and_fields_count_as_redefinitions(bench):
+    twice = "    x: int = 0\n\n    def _f(self): ...\n\n" * 2
+    bench.series(a={"lib/a.py": f"import os\nimport os\n\nclass A:\n{twice}"})
+
+    assert bench.declare().ids() == [f"redefinition:lib:{name}" for name in ("a.os", "A.x", "A._f")]
+
+
 def test_the_upstreams_own_defects_are_not_the_patchs(bench):
     old = "".join(f"def f{n}():\n    return unknown\n" for n in range(9))
     bench.release("v2", {"old.py": old, "python2.py": "print 'x'\n"})

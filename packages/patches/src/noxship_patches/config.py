@@ -2,9 +2,8 @@
 
 import re
 from functools import cached_property
-from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from noxship_core import Project
 from noxship_core.config import Table
@@ -58,6 +57,13 @@ class UpstreamConfig(Table):
         return self.pypi.partition("==")[0].strip()
 
 
+class _Installer(Struct):
+    """The part of `[tool.noxship.env.NAME]` that tells which wheel will fit."""
+
+    conda: tuple[str, ...] = ()
+    upstreams: tuple[str, ...] = ()
+
+
 class Declared:
     """One upstream of a project."""
 
@@ -75,10 +81,11 @@ class Declared:
         """Whose wheel to take: the configured Python, or that of an environment that installs it."""
         if self.config.git or self.config.python:
             return self.config.python
-        for env in self.project.tables("env", dict[str, Any]).values():
-            installs = re.search(rf"'{re.escape(self.name)}['\[]", str(env.get("upstreams")))
-            if installs and (spec := re.search(r"'python[ =]+(3\.\d+)", str(env.get("conda")))):
-                return spec[1]
+        for env in self.project.tables("env", _Installer).values():
+            if any(entry.partition("[")[0] == self.name for entry in env.upstreams):
+                for spec in env.conda:
+                    if python := re.match(r"python[ =]+(3\.\d+)", spec):
+                        return python[1]
         return ""
 
     @property

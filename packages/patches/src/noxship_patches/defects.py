@@ -22,11 +22,17 @@ CONFLICT_MARKER = re.compile(rb"(?m)^(?:<{7}|>{7})(?: .*)?\r?$")
 PYTHON = (".py", ".pyi")
 
 _RULES = {
-    "F821": "undefined-name",
-    "F822": "undefined-name",
-    "F823": "undefined-name",
-    "F811": "redefinition",
+    **dict.fromkeys(("F821", "F822", "F823"), "undefined-name"),
+    **dict.fromkeys(("F811", "PIE794"), "redefinition"),
 }
+_RUFF_OPTIONS = (
+    # Only a waiver, with its reason, excuses a finding.
+    *("--isolated", "--ignore-noqa", "--no-respect-gitignore"),
+    # By default, ruff lets every `_private` name be defined twice.
+    "--config=lint.dummy-variable-rgx='^_+$'",
+    *(f"--select={','.join(_RULES)}", "--target-version=py314"),
+    *("--no-cache", "--exit-zero", "--quiet", "--output-format=json"),
+)
 _LOADERS = {".json": json.loads, ".toml": tomllib.loads}
 _MENDS = {
     "conflict-marker": "Resolve the conflict",
@@ -78,17 +84,9 @@ def _ruff(scratch: Path, paths: Sequence[str], contents: Sequence[bytes]) -> dic
             # Some rules treat `__init__.py` and stubs apart, so the name stays.
             (scratch / str(index)).mkdir()
             (scratch / str(index) / PurePosixPath(path).name).write_bytes(content)
-    # Isolated and deaf to `noqa`: only a waiver, with its reason, excuses a finding.
-    options = [
-        "--isolated",
-        "--no-cache",
-        "--ignore-noqa",
-        "--no-respect-gitignore",
-        "--exit-zero",
-        "--quiet",
-    ]
-    options += [f"--select={','.join(_RULES)}", "--target-version=py314", "--output-format=json"]
-    done = subprocess.run([find_ruff_bin(), "check", *options], cwd=scratch, capture_output=True, env={})
+    done = subprocess.run(
+        [find_ruff_bin(), "check", *_RUFF_OPTIONS], cwd=scratch, capture_output=True, env={}
+    )
     if done.returncode:
         raise UserError("ruff", "cannot check the patched code", "Reinstall noxship.", decoded(done.stderr))
     for diagnostic in json.loads(done.stdout or b"[]"):

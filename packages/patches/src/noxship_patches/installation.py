@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct
 
 from noxship_core import UserError
+from noxship_core.findings import blocking
 from noxship_core.processes import Log
 from noxship_core.workspace import package_name
 from noxship_patches.application import Applied, apply_series
@@ -31,6 +32,8 @@ class Target(Struct, frozen=True):
 def install(upstream: Declared, folder: Path, log: Log) -> str:
     """Returns what was done."""
     applied = apply_series(upstream, log).whole()
+    for finding in blocking(upstream.series.findings, upstream.project.waivers):
+        raise UserError(finding.place, finding.message, finding.mend)  # An image must not lack a patch.
     label, root = applied.pin.label, upstream.config.root
     if not folder.exists() or not any(folder.iterdir()):
         applied.store.export(f"{applied.patched}:{root if applied.pin.pypi else ''}", folder)

@@ -1,5 +1,6 @@
 """From a declaration to a pin, and from a pin to the pristine tree."""
 
+from noxship_core import UserError
 from noxship_core.files import write_atomic
 from noxship_core.processes import Log
 from noxship_patches import pins, releases, repositories
@@ -14,8 +15,11 @@ def resolve(upstream: Declared, log: Log) -> Pin:
 
 def pristine(upstream: Declared, pin: Pin, store: Store, log: Log) -> str:
     """The tree that the patches' paths refer to. It is fetched once, and then needs no network."""
-    source = repositories if pin.commit else releases
-    tree: str = source.tree(upstream, pin, store, log)
+    if not pin.commit:
+        return releases.tree(upstream, pin, store, log)
+    tree, root = repositories.tree(upstream, pin, store, log), upstream.config.root
+    if root and store.git.ask("cat-file", "-t", f"{tree}:{root}") != "tree":
+        raise UserError(f"{upstream.place}.root", f"{pin.label} has no folder `{root}`", "Correct it.")
     return tree
 
 
