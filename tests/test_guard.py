@@ -62,6 +62,26 @@ def test_a_receipt_serves_another_clone_until_the_configuration_asks_less(releas
     assert state(clone.configure("[tool.noxship.test.root]\nrelease = false")) == "stale"
 
 
+def test_lock_rewrites_a_pin_that_disagrees(repo, make_repo):
+    upstream = make_repo("trainer").write({"trainer.py": ""})
+    commit = upstream.commit()
+    repo.configure(f"""
+        [tool.noxship.upstream.trainer]
+        git = "{upstream.root}"
+        rev = "main"
+
+        [[tool.noxship.pin]]
+        file = "Dockerfile"
+        text = "ARG TRAINER={{upstream.trainer.commit}}"
+    """).write({"Dockerfile": "ARG TRAINER=main\n"})
+    assert "nox -s lock" in repo.nox("-s", "guard", fails=True)
+    repo.nox("-s", "lock")
+    assert repo.read("Dockerfile") == f"ARG TRAINER={commit}\n"
+    assert "1 pin in order" in repo.nox("-s", "guard")
+    output = repo.write({"Dockerfile": "ARG TRAINER=0123abc\n"}).nox("-s", "guard", fails=True)
+    assert "Dockerfile:1: a pin disagrees with the lock" in output
+
+
 def test_the_hook_stops_a_commit_that_loosens_a_check(released):
     hook = released.root / ".git/hooks/pre-commit"
     hook.write_text('#!/bin/sh\nexec "$PYTHON" -m noxship.hooks guard\n')

@@ -60,6 +60,7 @@ def after_edit(repo, guard):
             "test_s",
         ),
         ('probes = { paths = ["probes"] }', "", "upstream.trainer.probes", "probes/test_p.py"),
+        ('["probes"]', '["probes"], arguments = ["--deselect=a"]', "upstream.trainer.probes", "--deselect a"),
     ],
 )
 def test_asking_less_is_one_finding(after_edit, old, new, key, shown):

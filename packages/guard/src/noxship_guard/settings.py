@@ -91,12 +91,8 @@ class _Suite(Struct):
         return {f"{option} {value}" for option, value in found}
 
 
-class _Probes(Struct):
-    paths: list[str] = []
-
-
 class _Upstream(Struct):
-    probes: _Probes = msgspec.field(default_factory=_Probes)
+    probes: _Suite = msgspec.field(default_factory=_Suite)
 
 
 def reduced_settings(project: Project, old: Revision, new: Revision) -> Iterator[Weakening]:
@@ -174,7 +170,7 @@ def _suites(
             lost.setdefault((min(before), "not run"), []).append(path)
         elif before and not any(now <= was for was in before.values() for now in after.values()):
             name, added = min(after), after[min(after)] - before[min(before)]
-            lost.setdefault((name, f"run only with {' '.join(sorted(added))}"), []).append(path)
+            lost.setdefault((name, _only_with(added)), []).append(path)
     for (name, how), paths in lost.items():
         files = ", ".join(paths) if how == "not run" else "its tests"
         yield _Less(f"test.{name}", f"in a release: {files}", how)
@@ -207,6 +203,12 @@ def _probes(olds: dict[str, _Upstream], news: dict[str, _Upstream], tests: list[
     for name, old in olds.items():
         if lost := [path for path in tests if _depth(path, old.probes.paths) and not _depth(path, kept)]:
             yield _Less(f"upstream.{name}.probes", f"in a release: {', '.join(lost)}", "not run")
+        if old.probes.paths and name in news and (added := news[name].probes.filters - old.probes.filters):
+            yield _Less(f"upstream.{name}.probes", "in a release: its tests", _only_with(added))
+
+
+def _only_with(filters: set[str]) -> str:
+    return f"run only with {' '.join(sorted(filters))}"
 
 
 def _depth(path: str, patterns: list[str]) -> int:
