@@ -91,6 +91,7 @@ UNHARMED = [
     ("assert x < 1", "assert x < d.threshold"),
     ("assert len(x) >= 1", "assert len(x) > 0"),
     ("assert len(x) == 2", "assert x == [a, b]"),
+    ("assert allclose(a, b, atol=0.1)", "p, q = a[x], b[x]\nassert allclose(p, q, atol=0.01)"),
     ("assert x == 3", "assert x == 4"),
     ("assert x == 3", "assert x > 5"),
     ("assert x == approx(3)", "assert x == approx(a / b)"),
@@ -157,6 +158,11 @@ def test_checks_may_be_gathered_in_one_helper(weaker):
     before = function("assert a < 1") + function("assert b < 1", "test_b")
     after = function("small(a)") + function("small(b)", "test_b") + "def small(value):\n    assert value < 1"
     assert weaker(before, after) == []
+
+
+def test_a_check_may_move_to_where_its_field_is_handed(weaker):
+    before = {"a.py": function("assert x.kl.horizon > 0")}
+    assert weaker(before, {"a.py": function("pass"), "b.py": "def make(kl): assert kl.horizon > 0"}) == []
 
 
 def test_a_deleted_function_takes_its_checks_with_it(weaker):

@@ -53,6 +53,7 @@ def test_rows_that_were_edited_or_moved_are_quiet(weaker, after):
 
 def test_other_loops_are_no_tables_of_cases(weaker):
     source = "for tp, pp in {}:\n    run(tp, pp)"
-    assert weaker({"train.py": source.format(ROWS)}, {"train.py": source.format(FEWER)}) == []
+    for path in ("train.py", "tests/check_licences.py"):
+        assert weaker({path: source.format(ROWS)}, {path: source.format(FEWER)}) == []
     keys = "def test_a():\n    for key in {}:\n        assert key in result"
     assert weaker(keys.format("['a', 'b']"), keys.format("['a']")) == []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
@@ -29,15 +30,17 @@ def weaker_assertions(change: Change) -> Iterator[Weakening]:
     ledger.pair(ledger.beside, _same_subject)
     ledger.pair(ledger.anywhere, _identical)
     ledger.pair(ledger.beside, _renamed)
+    ledger.pair(ledger.anywhere, _same_field, shared=True)
     ledger.pair(ledger.called, _same_subject, shared=True)
     ledger.pair(ledger.called, _renamed, shared=True)
     ledger.pair(ledger.beside, _reworded)
     ledger.pair(ledger.kept, _stands_in, shared=True)
     ledger.pair(ledger.anywhere, _went_with_its_code)
+    ledger.pair(ledger.beside, lambda old, new: old.kind is new.kind is Kind.CLOSE)
     for old, new in ledger.pairs:
         if (rule := judge(old, new)) and not refuses_input(old) and not _spares_old_cases(old, new):
             yield from _weakened(rule, old, new)
-    partners = {new.node for _, new in ledger.pairs}
+    partners = {new.node for _, new in ledger.pairs if new.is_numeric}
     for old in ledger.lost:
         scope = change.successor(old.scope)
         if scope and is_loss(old, scope, change, partners):
@@ -108,6 +111,14 @@ def _same_subject(old: Check, new: Check) -> bool:
 def _renamed(old: Check, new: Check) -> bool:
     """The same claim, about something that is spelled another way."""
     return old.claim == new.claim and (old.is_numeric or _likeness(old, new) > 0.8)
+
+
+def _same_field(old: Check, new: Check) -> bool:
+    """`config.kl.horizon > 0` is `kl.horizon > 0` in the function that is handed `config.kl`."""
+    match old.operands, new.operands:
+        case [ast.Attribute(attr=was)], [ast.Attribute(attr=now)]:
+            return was == now and old.claim == new.claim
+    return False
 
 
 def _reworded(old: Check, new: Check) -> bool:

@@ -28,6 +28,7 @@ _COMPOUND = (
     ast.TryStar,
     ast.Match,
 )
+TEST_FILE = re.compile(r"(^|/)test_[^/]*\.py$|_test\.py$")
 _TEST_PATH = re.compile(r"(^|/)((\w*_)?tests?/|test_[^/]*$|conftest\.py$)|_test\.py$")
 
 

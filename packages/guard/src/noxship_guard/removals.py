@@ -13,7 +13,7 @@ _SAYS_NOTHING = {"self", "cls", "args", "config", "len", "all", "any", "sum", "a
 
 
 def is_loss(old: Check, scope: Scope, change: Change, partners: set[ast.expr]) -> bool:
-    """`scope` is what its function is now. `partners` are the new assertions that old ones became."""
+    """`scope` is what its function is now. `partners` are the numeric checks that old ones became."""
     return (
         old.is_numeric
         and not refuses_input(old)

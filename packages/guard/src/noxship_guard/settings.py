@@ -22,6 +22,7 @@ from noxship_core import Project
 from noxship_core.snapshot import glob_regex
 from noxship_core.workspace import setting
 from noxship_guard.changes import Weakening
+from noxship_guard.code import TEST_FILE
 from noxship_guard.revisions import Revision
 
 T = TypeVar("T")
@@ -32,7 +33,6 @@ DEFAULT_TOLERANCES = {
     "bf16": {"gradients": 0.15, "scalars": 0.02},
 }
 
-_TEST_FILE = re.compile(r"(^|/)test_[^/]*\.py$|_test\.py$")
 _NARROWING = re.compile(r"(?:^| )(-k|-m|--deselect|--ignore|--ignore-glob)[ =]?(.*?)(?= -|$)")
 
 
@@ -99,7 +99,7 @@ def reduced_settings(project: Project, old: Revision, new: Revision) -> Iterator
     before, after = _configuration(old), _configuration(new)
     if before is None or after is None or before == after:
         return
-    tests = sorted(filter(_TEST_FILE.search, old.code.paths & new.code.paths))
+    tests = sorted(filter(TEST_FILE.search, old.code.paths & new.code.paths))
     for key, was, now in (
         *_parallel_checks(_tables(before, "parallel", Parallel), _tables(after, "parallel", Parallel)),
         *_suites(project, _tables(before, "test", _Suite), _tables(after, "test", _Suite), tests),

@@ -9,7 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 from noxship_guard.changes import Change, Weakening
-from noxship_guard.code import Scope, callee, dotted_name, words
+from noxship_guard.code import TEST_FILE, Scope, callee, dotted_name, words
 
 _MOST_STEPS = 4
 _MOST_ROWS = 10_000
@@ -98,8 +98,8 @@ def _all_rows(scopes: list[Scope]) -> Counter[str]:
 
 
 def _tables(scope: Scope) -> list[Table]:
-    if not scope.module.is_test:
-        return []
+    if not TEST_FILE.search(scope.module.path):  # The loops of a tool among the tests run no cases.
+        return list(_decorated(scope))
     loops = (s for s in scope.statements if isinstance(s, ast.For) and _runs_cases(s))
     looped = (_table(tuple(words(loop.target)), loop.iter, scope) for loop in loops)
     return [*_decorated(scope), *filter(None, looped)]
