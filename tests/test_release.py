@@ -8,6 +8,12 @@ import sys
 
 import pytest
 
+from noxship import plan
+from noxship.context import Context, Failed
+from noxship.registration import parser_of
+from noxship.sessions.release import SESSIONS
+from noxship_core import Result, Step
+
 TEST = "packages/top/tests/test_top.py"
 HOOKS = """
     repos:
@@ -112,3 +118,22 @@ def test_a_stale_lock_stops_a_release_before_any_step(repo):
     output = repo.nox("-s", "release", "--", "minor", fails=True)
     assert "preflight: stale-lock:default" in output
     assert rows(output) == {"tag": "not run"}
+
+
+def test_a_pass_on_a_device_that_does_not_count_is_enough_only_for_a_rehearsal(repo, monkeypatch, capsys):
+    """The steps are stand-ins, so that this machine's GPU, or its lack of one, does not matter."""
+    common = {"name": "parallel-a", "description": "", "action": lambda run: Result("fine")}
+    steps = [
+        Step(**common, device="cuda", obstacle=lambda: "no GPU"),
+        Step(**common, device="cpu", release=False),
+    ]
+    monkeypatch.setattr(plan, "project_steps", lambda project: steps)
+    monkeypatch.setattr("noxship_envs.stale_locks", lambda project: [])
+    repo.workspace(low=[]).commit()
+    session, context = SESSIONS[0], Context(repo.project())
+    session.run(context, parser_of(session, context.project).parse_args([]))
+    assert "warning: parallel-a: has no receipt on cuda" in capsys.readouterr().out
+    with pytest.raises(Failed):
+        session.run(context, parser_of(session, context.project).parse_args(["minor"]))
+    assert "on a machine with a GPU" in capsys.readouterr().out
+    assert repo.git("tag") == ""

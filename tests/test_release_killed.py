@@ -120,7 +120,8 @@ def kill_and_finish(start, folder, point):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_release_killed_at_any_boundary_is_unchanged_or_finished_by_the_same_command(make_repo, tmp_path):
+def test_a_killed_release_is_unchanged_or_finished_by_the_same_command(make_repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_DEFAULT_REF_FORMAT", "files")  # Two of the hooks rename a ref's file.
     repo = make_repo("start/work")
     repo.write({
         "pyproject.toml": '[tool.noxship.freeze]\nfrom = "patches/latest"\nto = "patches/old"\n',

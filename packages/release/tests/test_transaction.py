@@ -85,6 +85,16 @@ def test_commit_and_tag_are_signed_but_a_rehearsal_is_not(ready, tmp_path):
     assert "PGP" not in repo.read(".nox/noxship/notes/0.2.0.md")
 
 
+@pytest.mark.parametrize(("key", "what"), [("commit.gpgSign", "release commit"), ("tag.gpgSign", "v0.2.0")])
+def test_a_signature_that_fails_changes_nothing(ready, key, what):
+    ready.repo.git("config", key, "true")
+    ready.repo.git("config", "gpg.program", "false")
+    before = ready.state()
+    with pytest.raises(UserError, match=f"{what}: git could not make it"):
+        ready.release()
+    assert ready.state() == before
+
+
 @pytest.mark.parametrize(
     ("meddling", "said"),
     [

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -78,7 +79,8 @@ def _in_text(body: bytes) -> list[Span]:
 def _in_python(body: bytes) -> list[Span]:
     """`setup(version=...)` and `__version__`, or else a module's `VERSION`. Other calls have their own."""
     try:
-        module = ast.parse(body)
+        with warnings.catch_warnings(action="ignore"):  # Its invalid escapes are not our business.
+            module = ast.parse(body)
     except (SyntaxError, ValueError):  # Written for a newer Python, perhaps.
         return _in_text(body)
     assigned = [
@@ -87,8 +89,13 @@ def _in_python(body: bytes) -> list[Span]:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
         for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
     ]
-    calls = (n for n in ast.walk(module) if isinstance(n, ast.Call) and ast.unparse(n.func).endswith("setup"))
-    given = [keyword.value for call in calls for keyword in call.keywords if keyword.arg == "version"]
+    given = [
+        keyword.value
+        for call in (ast.walk(module) if b"setup" in body else ())
+        if isinstance(call, ast.Call)
+        for keyword in call.keywords
+        if keyword.arg == "version" and ast.unparse(call.func).endswith("setup")
+    ]
     lines = body.splitlines(keepends=True)
 
     def literals(nodes: list[ast.expr]) -> list[Span]:

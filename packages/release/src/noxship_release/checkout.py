@@ -39,6 +39,8 @@ class Checkout:
         """HEAD's tree with these files as they are on disk."""
         head = Tree(self.git, self.head)
         small = [path for path in paths if path in head.entries or _is_small_file(self.git.folder / path)]
+        if not small:
+            return Tree(self.project.git, head.id)
         with head.index() as git:
             options = ("--add", "--remove", "--replace", "-z", "--stdin")
             git("update-index", *options, stdin=nul_separated(small))

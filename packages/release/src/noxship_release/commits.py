@@ -1,11 +1,14 @@
 """The release commit and its tag as git objects: made with no ref moved, and recognised by a trailer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 from packaging.version import Version
 
+from noxship_core import UserError
 from noxship_core.git import Git
 from noxship_core.versions import RELEASE_TRAILER
 from noxship_release.locking import git_path
@@ -42,7 +45,8 @@ def with_trailers(git: Git, message: bytes, previous: Version, version: Version)
 def commit(git: Git, tree: str, parent: str, message: bytes) -> str:
     """By the user, and signed if they sign their commits."""
     signed = git.ask("config", "--type=bool", "commit.gpgSign") == "true"
-    return git("commit-tree", *(["-S"] if signed else []), "-p", parent, tree, stdin=message)
+    with _signing("the release commit"):
+        return git("commit-tree", *(["-S"] if signed else []), "-p", parent, tree, stdin=message)
 
 
 def trial_commit(git: Git, tree: str, parent: str, message: bytes) -> str:
@@ -64,5 +68,15 @@ def tag(git: Git, name: str, commit: str, message: str) -> str:
         Git(Path(folder))(*NO_HOOKS, "init", "--quiet", "--bare", "--template=", hashing)
         aside = Git(git.folder, {"GIT_DIR": folder, "GIT_OBJECT_DIRECTORY": str(git_path(git, "objects"))})
         arguments = ("tag", "--cleanup=verbatim", "--file=-", "--", name, commit)
-        aside(*options, *NO_HOOKS, *arguments, stdin=message.encode(errors="replace"))
+        with _signing(name):
+            aside(*options, *NO_HOOKS, *arguments, stdin=message.encode(errors="replace"))
         return aside("rev-parse", f"refs/tags/{name}")
+
+
+@contextmanager
+def _signing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        mend = "Nothing was released. Check your identity and signing key, and run the same command again."
+        raise UserError(what, "git could not make it", mend, error.detail) from None

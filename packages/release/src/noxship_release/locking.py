@@ -31,7 +31,7 @@ def exclusive(git: Git) -> Iterator[None]:
 
 def write(git: Git, targets: Sequence[str], *arguments: str, stdin: bytes) -> None:
     """Run a git command that locks `targets`, having noted which locks would then be ours to clear."""
-    locks = [git_path(git, f"{target}.lock") for target in targets]
+    locks = [git_path(git, f"{target}.lock") for target in (*targets, "reftable/tables.list")]
     note = _shared(git, "writing.json")
     write_atomic(note, json.dumps([str(lock) for lock in locks if not lock.exists()]))
     done = git.run(*arguments, stdin=stdin)
@@ -43,7 +43,8 @@ def write(git: Git, targets: Sequence[str], *arguments: str, stdin: bytes) -> No
 
 
 def git_path(git: Git, name: str) -> Path:
-    return Path(git("rev-parse", "--path-format=absolute", "--git-path", name))
+    # Git's own absolute form fails for a ref's path where refs are kept in a reftable.
+    return git.folder / git("rev-parse", "--git-path", name)
 
 
 def _shared(git: Git, name: str) -> Path:
@@ -57,7 +58,7 @@ def _clear_locks_of_killed_git(note: Path) -> None:
     if any(lock.exists() for lock in locks):
         time.sleep(_PATIENCE_SECONDS)
     for lock in locks:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             if lock.stat().st_mtime < started + _TAKEN_WITHIN_SECONDS:
                 lock.unlink()
     note.unlink()

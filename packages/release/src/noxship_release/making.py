@@ -122,14 +122,10 @@ def _kept(project: Project, commit: ReleaseCommit) -> Path:
 def _message(draft: Draft, evidence: Evidence, built: Built) -> str:
     sections = {**draft.changes, **notes.evidence(draft.project, draft.tree, evidence)}
     checked = ["installed without dependencies"] if draft.config.no_deps and built.files else []
-    return notes.as_text(
-        f"Release {draft.version}",
-        {
-            **sections,
-            "Distributions": [*built.lines(), *checked],
-            "Verified": [f"the steps checked commit {draft.checkout.head}"],
-        },
-    )
+    sections["Distributions"] = [*built.lines(), *checked]
+    dirt = " with uncommitted changes" if draft.uncommitted else ""
+    sections["Verified"] = [f"the steps checked commit {draft.checkout.head}{dirt}"]
+    return notes.as_text(f"Release {draft.version}", sections)
 
 
 def _rehearsal_key(draft: Draft) -> str:

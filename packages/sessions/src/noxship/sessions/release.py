@@ -71,11 +71,9 @@ class _Run:
         inputs = [pattern for step in self._plan.steps for pattern in step.inputs]
         problems = preflight.problems(draft, inputs, push=push, may_prompt=push and not self.rehearsal)
         problems += noxship_patches.stale_locks(project)
-        # A machine that cannot build an environment may be unable to lock it, too.
-        skipped = {
-            f"stale-lock:{name.removeprefix('env-')}" for name in self._skips if name.startswith("env-")
-        }
-        problems += [replace(f, warning=f.id in skipped) for f in noxship_envs.stale_locks(project)]
+        for stale in noxship_envs.stale_locks(project):
+            # A machine that cannot build an environment may be unable to lock it, too.
+            problems.append(replace(stale, warning=stale.id.replace("stale-lock:", "env-") in self._skips))
         self._console.findings(_as_warnings(problems) if self.rehearsal else problems)
         if blocking := [problem for problem in problems if not problem.warning]:
             if not self.rehearsal:
