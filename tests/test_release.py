@@ -27,6 +27,11 @@ HOOKS = """
 
 
 @pytest.fixture
+def repo(repo):
+    return repo.write({".gitignore": "__pycache__\n"})
+
+
+@pytest.fixture
 def workspace(repo):
     repo.workspace(low=[], top=["low>=0.1.0,<0.2"]).nox("-s", "lock")
     repo.commit("Add the packages")

@@ -126,6 +126,7 @@ def test_a_killed_release_is_unchanged_or_finished_by_the_same_command(make_repo
     repo.write({
         "pyproject.toml": '[tool.noxship.freeze]\nfrom = "patches/latest"\nto = "patches/old"\n',
         "noxfile.py": "import noxship\n\nnoxship.register()\n",
+        ".gitignore": "__pycache__\n",
         "patches/latest/new.txt": "new",
         "patches/old/gone.txt": "gone",
     })  # fmt: skip

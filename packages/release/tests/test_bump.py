@@ -135,6 +135,7 @@ def test_a_bump_that_cannot_be_made_is_known_in_advance(ready, toml, said):
         ("low==0.1.0", "low!=0.2.0", "rules out 0.2.0"),
         ('"0.1.0"', '"latest"', "not a PEP 440 version"),
         ('"0.1.0"', '"0.1.\\u0030"', "escapes"),
+        ("\n", "\r", "lone CR"),
     ],
 )
 def test_a_pyproject_that_cannot_be_bumped(ready, before, after, said):

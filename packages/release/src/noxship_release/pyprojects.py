@@ -27,6 +27,8 @@ _CLAUSE = re.compile(r"(===|[=~<>!]=|[<>])(\s*)([\w.*+!-]+)")
 
 def bumped(path: str, text: str, moving: Collection[str], old: Version, new: Version) -> str:
     """`moving` names the members that go from `old` to `new`."""
+    if re.search("\r(?!\n)", text):
+        raise UserError(path, "ends a line with a lone CR, which TOML forbids", "Save it with LF or CRLF.")
     strings = _strings(text)
     for key, value in strings.items():
         if key == ("project", "version") and package_name(strings.get(("project", "name"), "")) in moving:
