@@ -70,7 +70,8 @@ def test_a_wheel_that_links_cuda_13_is_found_although_its_name_says_nothing(repo
 
 
 def test_run_hands_over_output_and_status_and_prints_a_script(repo):
-    declare(repo, 'variables = { GREETING = "a b" }')
+    declare(repo, 'variables = { GREETING = "a b" }\nrelease = false')
+    assert "env-lab" not in repo.nox("-s", "env")
     nox = [sys.executable, "-m", "nox", "-s", "run", "--", "lab"]
     done = subprocess.run([*nox, "sh", "-c", 'echo "$GREETING"; exit 7'], cwd=repo.root, capture_output=True)
     assert (done.returncode, done.stdout) == (7, b"a b\n")
