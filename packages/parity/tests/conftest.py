@@ -22,10 +22,10 @@ COMMAND = '["python", "train.py", "{out}", "tp{tp}-pp{pp}-cp{cp}-dp{dp}"%s]'
 
 
 class Checked:
-    """A repository with one parallel check, whose action runs in this interpreter's environment."""
+    """A repository with one parallel check, whose action runs in the environment of `python`."""
 
     def __init__(self, repo):
-        self.repo = repo
+        self.repo, self.python = repo, Path(sys.executable)
 
     def table(self, toml, place='cpu-env = "here"'):
         self.repo.write({"pyproject.toml": "[tool.noxship]\n"})
@@ -42,7 +42,7 @@ class Checked:
     def act(self, **fields):
         self.repo.write({"calls": ""})
         environment = Environment(
-            name="here", python=sys.executable, interpreter="", path=(str(Path(sys.executable).parent),)
+            name="here", python=str(self.python), interpreter="", path=(str(self.python.parent),)
         )
         receipt = Receipt(step="env-here", tree={}, machine={}, result=Result("", [], environment), seconds=0)
         return self.steps()[0].action(self.repo.run(needs={"env-here": receipt.as_stored()}, **fields))

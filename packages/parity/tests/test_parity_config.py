@@ -10,6 +10,15 @@ from noxship_core import UserError
 from noxship_parity.layouts import Layout, combine
 
 FULL = "ranks = [8, 4, 2]\nsizes = { tp = [1, 2, 4], pp = [1, 2, 4], cp = [1, 2, 4] }"
+LLAMA = {
+    "model_type": "llama",
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "vocab_size": 256,
+    "rms_norm_eps": 1e-5,
+}
 
 
 def test_the_full_matrix_has_31_layouts(checked):
@@ -97,6 +106,9 @@ def test_bad_options_are_refused_before_anything_starts(checked, toml, cause):
         ({"model_type": "llama", "attention_bias": True}, "attention_bias"),
         ({"model_type": "llama"}, "not a model's configuration"),
         ([], "not a model's configuration"),
+        ({**LLAMA, "hidden_size": "64"}, "not a model's configuration"),
+        ({**LLAMA, "num_hidden_layers": 2.0}, "layers: expected `int`"),
+        ({**LLAMA, "rope_scaling": {"type": "yarn"}}, "scales RoPE by yarn"),
     ],
 )
 def test_checkpoints_that_the_model_cannot_be_are_refused(checked, config, cause):

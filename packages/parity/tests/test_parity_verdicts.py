@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from noxship_core import UserError
+from noxship_parity.checking import Matrix
 from noxship_parity.config import Check, Sizes
 from noxship_parity.diagnosis import Diagnosis
 from noxship_parity.jobs import Case
@@ -139,6 +141,19 @@ def test_skipped_layouts_warn_and_a_matrix_of_nothing_else_fails(repo):
     assert (warning.warning, warning.detail) == (True, "tp1-pp3-cp1-dp1: 4 layers do not divide")
     (error,) = Diagnosis(repo.project(), "toy", some).findings()
     assert (error.id, error.warning, error.waivable) == ("empty:toy", False, False)
+
+
+def test_a_workload_may_not_skip_its_baseline(repo):
+    class Skipping:
+        def run(self, jobs):
+            for job in jobs:
+                job.write([])
+                (job.folder / "exit.json").write_text("{}")
+                (job.folder / "rank-0.json").write_text('{"skipped": "too big"}')
+                yield job
+
+    with pytest.raises(UserError, match="skips its own baseline: too big"):
+        Matrix(Check(cpu_env="cpu", ranks=(2,)), "cpu", repo.run(), Skipping()).verdicts([Layout(dp=2)])
 
 
 def test_the_page_marks_each_failing_cell_escapes_names_and_loads_nothing(repo):

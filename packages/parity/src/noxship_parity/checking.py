@@ -129,7 +129,7 @@ def _validate(check: Check, place: str, root: Path) -> None:
         raise UserError(f"{place}.options", f"unknown key `{key}`", suggest(key, keys))
     decode({key.replace("-", "_"): value for key, value in check.options.items()}, Shape, f"{place}.options")
     try:
-        read_shape(check.options, root)
+        decode(vars(read_shape(check.options, root)), Shape, f"{place}.options.checkpoint")
     except ValueError as error:
         raise UserError(
             f"{place}.options", str(error), "Name a folder with a Qwen3 or Llama model."

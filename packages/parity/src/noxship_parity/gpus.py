@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -72,11 +72,12 @@ def leased(gpus: list[Gpu], wanted: int, log: Log) -> Iterator[list[Gpu]]:
 def _try_lease(gpu: Gpu, leases: ExitStack) -> bool:
     import fcntl
 
-    if not LEASES.is_dir():
-        LEASES.mkdir(exist_ok=True)
-        LEASES.chmod(0o1777)
     # A folder, because Linux forbids opening another user's file in /tmp with O_CREAT.
-    (lease := LEASES / gpu.uuid.replace("/", "-")).mkdir(exist_ok=True)
+    lease = LEASES / gpu.uuid.replace("/", "-")
+    for folder in (LEASES, lease):
+        with suppress(FileExistsError):
+            folder.mkdir()
+            folder.chmod(0o1777)  # Whatever this user's umask.
     descriptor = os.open(lease, os.O_RDONLY)
     leases.callback(os.close, descriptor)
     try:

@@ -2,10 +2,12 @@
 
 import os
 import socket
+import subprocess
 import sys
+import time
 from pathlib import Path
 
-from .supervisor import supervise
+from .supervisor import GRACE_SECONDS, supervise
 
 
 def batch(job_file: str) -> None:
@@ -16,7 +18,13 @@ def batch(job_file: str) -> None:
     os.environ.update(MASTER_ADDR=socket.gethostname(), MASTER_PORT=str(port))
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):  # The submitting shell's would outrank Slurm's.
         os.environ.pop(name, None)
-    supervise(Path(job_file))
+    supervise(Path(job_file), on_timeout=_stop_ranks)
+
+
+def _stop_ranks() -> None:
+    """A stopped srun kills its tasks outright. SIGTERM lets them log their stacks first."""
+    subprocess.run(["scancel", "--signal=TERM", os.environ["SLURM_JOB_ID"]])
+    time.sleep(GRACE_SECONDS)
 
 
 def torchrun(job_file: str, nodes: str, per_node: str) -> None:

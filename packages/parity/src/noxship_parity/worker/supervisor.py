@@ -18,7 +18,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def supervise(job_file: Path) -> None:
+def supervise(job_file: Path, on_timeout: Callable[[], None] = lambda: None) -> None:
     """Write `exit.json`: the first process that failed and its status, or that time ran out."""
     exit_on_sigterm()
     _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
@@ -29,6 +29,8 @@ def supervise(job_file: Path) -> None:
         for process in job["processes"]:
             running[fork(_become, job_file, process)] = process["log"]
         ended = _wait(running, job["timeout"])
+        if ended.get("timed_out"):
+            on_timeout()
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _stop(list(running))

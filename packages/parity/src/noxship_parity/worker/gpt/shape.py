@@ -62,7 +62,7 @@ def read_shape(options: dict[str, Any], root: Path) -> Shape:
         sizes = _checkpoint_sizes(json.loads(file.read_bytes()))
     except OSError as error:
         raise ValueError(f"{file} cannot be read: {error.strerror}") from None
-    except (json.JSONDecodeError, AttributeError, KeyError) as error:
+    except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
         raise ValueError(f"{file} is not a model's configuration: {error!r}") from None
     return Shape(**sizes | given)
 

@@ -1,0 +1,87 @@
+"""The built-in workload with forked layouts, against one torchrun a layout.
+
+    .nox/runner/bin/python scripts/bench_parity.py .nox/noxship/envs/cpu/venv/bin/python
+    .nox/runner/bin/python scripts/bench_parity.py .nox/noxship/envs/cuda/venv/bin/python --device cuda
+
+Both sides run the same baseline and layouts, both loss modes in one launch, as many at once, and
+judge every gradient.
+"""
+
+import argparse
+import socket
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import timing
+
+from noxship_core import Environment, Project, Receipt, Result, Run
+from noxship_core.processes import Log
+from noxship_parity.checking import Matrix
+from noxship_parity.config import Check, Sizes
+from noxship_parity.local import Local
+
+
+class Torchrun(Local):
+    def processes(self, job, variables):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            meeting = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+        python, *script = job.rank_command(self.environment.python)
+        torchrun = [python, "-m", "torch.distributed.run", f"--nproc-per-node={job.layout.ranks}", *meeting]
+        return job.launch([*torchrun, *script], variables)
+
+
+def side(launcher, check, device, run, layouts):
+    with launcher(check, device, run, layouts[0].ranks).opened() as opened:
+        verdicts = Matrix(check, device, run, opened).verdicts(layouts)
+    if failed := [verdict for verdict in verdicts if verdict.state != "passed"]:
+        sys.exit(f"{failed[0].case.layout} did not pass: {failed[0].breakdown or 'it differs'}")
+    worst = [
+        max(c.error for v in verdicts for c in getattr(v, kind).values()) for kind in ("gradients", "scalars")
+    ]
+    print("  {}: worst gradient {:.1e}, worst scalar {:.1e}".format(opened.description, *worst), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("python", type=Path, help="an interpreter with torch and megatron-core")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--dtype", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="only every Nth of the 31 layouts")
+    parser.add_argument("--jobs", type=int, default=1, help="layouts at once")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--fork-only", action="store_true", help="leave out the slow side")
+    options = parser.parse_args()
+
+    check = Check(
+        env="bench",
+        cpu_env="bench",
+        ranks=(8, 4, 2),
+        sizes=Sizes((1, 2, 4), (1, 2, 4), (1, 2, 4)),
+        variants={"loss": ("per-sample", "per-token"), "dtype": (options.dtype,)},
+        jobs=options.jobs,
+    )
+    layouts = check.matrix[:: options.every]
+    environment = Environment(name="bench", python=str(options.python.absolute()), interpreter="")
+    receipt = Receipt(step="env-bench", tree={}, machine={}, result=Result("", [], environment), seconds=0)
+    with tempfile.TemporaryDirectory() as scratch:
+        timing.write(folder := Path(scratch), {"pyproject.toml": "[tool.noxship]\n"})
+        run = Run(
+            Project(folder), folder, Log(folder / "log"), {"env-bench": receipt.as_stored()}, rerun=True
+        )
+        side(Local, check, options.device, run, layouts[-1:])  # Fills the disk cache and writes bytecode.
+        sides = {"import once, fork each layout": partial(side, Local, check)}
+        if not options.fork_only:
+            sides["one torchrun a layout"] = partial(
+                side, Torchrun, msgspec.structs.replace(check, fork=False)
+            )
+        sides = {name: partial(call, options.device, run, layouts) for name, call in sides.items()}
+        timing.compare(f"{len(layouts)} layouts", sides, options.rounds, warm_up=False)
+
+
+if __name__ == "__main__":
+    main()
