@@ -40,6 +40,10 @@ def _url(upstream: Declared) -> str:
     return given if _REMOTE.match(given) else str(upstream.project.root / Path(given).expanduser())
 
 
+def _is_local(url: str) -> bool:
+    return not _REMOTE.match(url.removeprefix("file://"))
+
+
 def _remote(store: Store) -> Git:
     """Git with the user's settings, for their credentials, proxies and mirrors."""
     return Git(store.path, {"GIT_DIR": str(store.path)})
@@ -72,7 +76,9 @@ def _fetch(upstream: Declared, store: Store, url: str, commit: str, log: Log, tr
     log.progress(f"fetching {commit[:9]} from {url}")
     git = _remote(store)
     git.variables["GIT_PROTOCOL_FROM_USER"] = str(int(trusted))
-    fetch = ("-c", "fetch.unpackLimit=1", "fetch", "--no-tags", "--no-auto-gc", "--no-recurse-submodules")
+    fetch = ["-c", "fetch.unpackLimit=1", "fetch", "--no-tags", "--no-auto-gc", "--no-recurse-submodules"]
+    if _is_local(url):  # Packing tightly pays only on a network, and takes half of the time.
+        fetch += ["--upload-pack=git -c pack.window=0 -c pack.compression=1 upload-pack"]
     with store.lock():
         (store.path / "shallow.lock").unlink(missing_ok=True)  # Left by a fetch that was killed.
         done = git.run(*fetch, "--depth=1", "--", url, commit)
@@ -103,7 +109,7 @@ def _with_submodules(
             raise UserError(f"{upstream.place}.submodules", f"`{path}` is no submodule of {url}", mend)
         address = _joined(url, addresses[path])
         # As git does, keep a repository from elsewhere from naming a folder of this machine.
-        trusted = address != addresses[path] or not _REMOTE.match(url.removeprefix("file://"))
+        trusted = address != addresses[path] or _is_local(url)
         inner = _fetch(upstream, store, address, links[path], log, trusted)
         files = store.files(_with_submodules(upstream, store, address, inner, True, log))
         top = store.with_files(top, {path: None, **{f"{path}/{name}": blob for name, blob in files.items()}})
