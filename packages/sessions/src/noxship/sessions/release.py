@@ -82,7 +82,8 @@ class _Run:
         return draft
 
     def steps(self) -> None:
-        names, rerun = self._plan.release, self._options.rerun
+        # A skip gets its row even if only another skipped step needs it.
+        names, rerun = [*self._plan.release, *self._skips], self._options.rerun
         if rerun:
             names = [step.name for step in self._plan.closure(names, self._skips)]
         self._outcomes = self._context.perform(
