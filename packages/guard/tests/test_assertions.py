@@ -92,6 +92,7 @@ UNHARMED = [
     ("assert len(x) >= 1", "assert len(x) > 0"),
     ("assert len(x) == 2", "assert x == [a, b]"),
     ("assert allclose(a, b, atol=0.1)", "p, q = a[x], b[x]\nassert allclose(p, q, atol=0.01)"),
+    ("ok = allclose(a, b)\nassert ok", "ok = allclose(a, b)\nif not ok:\n    raise ValueError(a)"),
     ("assert x == 3", "assert x == 4"),
     ("assert x == 3", "assert x > 5"),
     ("assert x == approx(3)", "assert x == approx(a / b)"),

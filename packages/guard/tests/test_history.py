@@ -50,6 +50,13 @@ def test_the_commit_is_found_on_a_merged_branch(released, guard):
     assert guard(released).findings[0].detail.endswith(f"{commit[:9]} Loosen")
 
 
+def test_a_committed_change_is_never_called_uncommitted(repo, guard):
+    repo.write({"a.py": "def f(x):\n    log(x.score)\n    assert x.score > 0.9"}).commit()
+    commit = repo.write({"a.py": "def f(x):\n    log(x)", "b.py": "print(x.score)"}).commit("Move")
+    [finding] = guard(repo, "--since", "HEAD^").findings
+    assert finding.detail.endswith(f"commit: at the latest {commit[:9]} Move")
+
+
 def test_an_id_outlives_other_edits_but_not_another_loosening(released, guard):
     [first] = guard(released.write(train(1))).findings
     assert first.detail.endswith("not committed yet")

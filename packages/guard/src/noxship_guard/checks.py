@@ -110,15 +110,13 @@ def asserted(scope: Scope) -> list[Check]:
     checks: list[Check] = []
     for statement in scope.statements:
         match statement:
-            case ast.Assert(test=ast.Name(id=name)):  # ok = allclose(a, b); assert ok
-                checks += (check for test in scope.assigned.get(name, ()) for check in _claims(test, scope))
             case ast.Assert(test=test):
-                checks += _claims(test, scope)
+                checks += _condition(test, scope)
             # The tuple is `assert_close(a, b), "message"`, a slip that does no harm.
             case ast.Expr(value=ast.Tuple(elts=[call, *_]) | call) if callee(call).startswith("assert"):
                 checks += _claims(call, scope)
             case ast.If(test=test, body=[*_, last]) if _fails_a_test(last):
-                checks += _claims(test, scope, holds=False)
+                checks += _condition(test, scope, holds=False)
     read = {node for check in checks if check.kind is Kind.CLOSE for node in ast.walk(check.node)}
     for label, value, number in named_tolerances(scope):
         if number and value not in read:
@@ -132,7 +130,7 @@ def raised(scope: Scope) -> list[Check]:
         check
         for statement in scope.statements
         if isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Raise)
-        for check in _claims(statement.test, scope, holds=False)
+        for check in _condition(statement.test, scope, holds=False)
     ]
 
 
@@ -149,6 +147,16 @@ def _fails_a_test(statement: ast.stmt) -> bool:
         case ast.Expr(value=call):
             return callee(call) == "fail"
     return False
+
+
+def _condition(test: ast.expr, scope: Scope, holds: bool = True) -> list[Check]:
+    """The checks in a statement's condition, which may have been named first: `ok = …; assert ok`."""
+    match test:
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return _condition(operand, scope, not holds)
+        case ast.Name(id=name):
+            return [check for value in scope.assigned.get(name, ()) for check in _claims(value, scope, holds)]
+    return list(_claims(test, scope, holds))
 
 
 def _claims(node: ast.expr, scope: Scope, holds: bool = True) -> Iterator[Check]:

@@ -20,8 +20,7 @@ def blamer(git: Git, baseline: str, compare: Comparison) -> Callable[[Weakening]
 
     @cache
     def touching(paths: frozenset[str]) -> list[str]:
-        literal = (f":(literal){path}" for path in paths)
-        return git("rev-list", "--topo-order", "--reverse", f"{baseline}..HEAD", "--", *literal).split()
+        return git("rev-list", "--topo-order", "--reverse", f"{baseline}..HEAD", *_only(paths)).split()
 
     @cache
     def seen_at(commit: str, paths: frozenset[str]) -> set[tuple[str, ...]]:
@@ -32,11 +31,17 @@ def blamer(git: Git, baseline: str, compare: Comparison) -> Callable[[Weakening]
             return weakening.gist in seen_at(commit, weakening.sources)
 
         commits = touching(weakening.sources)
-        if not commits or not shows(commits[-1]):
+        if commits and shows(commits[-1]):
+            return describe(git, commits[bisect_left(commits, True, key=shows)])
+        if not commits or git("--no-optional-locks", "status", "--porcelain", *_only(weakening.sources)):
             return UNCOMMITTED
-        return describe(git, commits[bisect_left(commits, True, key=shows)])
+        return f"at the latest {describe(git, commits[-1])}"  # It shows only beside the other files.
 
     return blame
+
+
+def _only(paths: frozenset[str]) -> list[str]:
+    return ["--", *(f":(literal){path}" for path in paths)]
 
 
 def describe(git: Git, commit: str) -> str:
