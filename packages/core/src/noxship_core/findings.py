@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from noxship_core.config import Table
+from noxship_core.errors import UserError
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):
@@ -21,6 +22,11 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     waivable: bool = True
     warning: bool = False
     """Shown, but no reason to fail."""
+
+    @classmethod
+    def of(cls, id: str, error: UserError, *, warning: bool = False) -> "Finding":
+        """An error, where the work goes on to find the others. It cannot be waived."""
+        return cls(id, error.place, error.cause, error.mend, error.detail, waivable=False, warning=warning)
 
 
 class Waiver(Table):

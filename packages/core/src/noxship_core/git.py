@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from noxship_core.errors import UserError
@@ -29,6 +30,21 @@ class Git:
         """The entries of a command that is given `-z`."""
         return os.fsdecode(self.output(*arguments)).split("\0")[:-1]
 
+    def ignored(self, paths: Iterable[str]) -> list[str]:
+        """Those of the paths that git ignores."""
+        done = self.run("check-ignore", "-z", "--stdin", stdin=nul_separated(paths))
+        return os.fsdecode(done.stdout).split("\0")[:-1]
+
+    @contextmanager
+    def holding(self, tree: str) -> Iterator["Git"]:
+        """A git whose index is a throwaway one that holds `tree`."""
+        from tempfile import TemporaryDirectory
+
+        with TemporaryDirectory(prefix="noxship-") as folder:
+            git = Git(self.folder, self.variables | {"GIT_INDEX_FILE": f"{folder}/index"})
+            git("read-tree", tree)
+            yield git
+
     def output(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
         done = self.run(*arguments, stdin=stdin)
         if done.returncode:
@@ -46,3 +62,8 @@ class Git:
             )
         except FileNotFoundError:
             raise UserError("git", "not found on PATH", "Install git 2.39 or later.") from None
+
+
+def nul_separated(entries: Iterable[str]) -> bytes:
+    """The input of a command that is given `-z`."""
+    return os.fsencode("".join(f"{entry}\0" for entry in entries))

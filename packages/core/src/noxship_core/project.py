@@ -88,6 +88,21 @@ class Project:
         return workspace.discover(self.root, self.pyproject)
 
     @cached_property
+    def graph(self) -> dict[str, set[str]]:
+        """For each member, the siblings that it declares."""
+        return workspace.dependency_graph(self.members)
+
+    def is_package(self, member: Member) -> bool:
+        """As uv judges it, and also what has only a setup.py. The others only list requirements."""
+        if (declared := setting(member.pyproject, "tool.uv.package")) is not None:
+            return bool(declared)
+        return (
+            "build-system" in member.pyproject
+            or (self.root / member.file("setup.py")).is_file()
+            or any(member.name in siblings for siblings in self.graph.values())
+        )
+
+    @cached_property
     def waivers(self) -> dict[str, str]:
         """Reasons, by the id of the finding."""
         return {waiver.finding: waiver.reason for waiver in self.array("waive", Waiver)}

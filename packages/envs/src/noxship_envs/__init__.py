@@ -44,7 +44,7 @@ def lock(
 
 
 def stale_locks(project: Project) -> list[Finding]:
-    """The locks that no longer answer to their declarations. Nothing is fetched."""
+    """The locks that no longer answer to their declarations."""
     from noxship_envs.locks import staleness
 
     return [finding for each in declarations(project) if (finding := staleness(each, {}))]

@@ -13,7 +13,7 @@ from typing import Any
 from noxship_core import Project, UserError
 from noxship_core.errors import suggest
 from noxship_core.files import read_text
-from noxship_core.workspace import Member, dependency_graph, package_name, reachable, setting
+from noxship_core.workspace import Member, package_name, reachable, setting
 from noxship_envs.config import EnvConfig
 from noxship_envs.requirements import Requirements
 
@@ -81,20 +81,11 @@ class Declaration:
             return list(members.values())
         names = list(map(package_name, chosen))
         self._check("members", names, members)
-        return [members[name] for name in sorted(reachable(dependency_graph(members), names))]
+        return [members[name] for name in sorted(reachable(self.project.graph, names))]
 
     @cached_property
     def editables(self) -> list[Member]:
-        """The members that are packages, as uv judges it. The others only list requirements."""
-        needed = set[str]().union(*dependency_graph(self.project.members).values())
-
-        def is_package(member: Member) -> bool:
-            if (stated := setting(member.pyproject, "tool.uv.package")) is not None:
-                return bool(stated)
-            legacy = (self.project.root / member.file("setup.py")).is_file()
-            return legacy or "build-system" in member.pyproject or member.name in needed
-
-        return list(filter(is_package, self.members))
+        return list(filter(self.project.is_package, self.members))
 
     @cached_property
     def groups(self) -> list[tuple[Member, str]]:

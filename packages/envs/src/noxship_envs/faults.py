@@ -1,7 +1,5 @@
 """What an audit finds, before it is known which environment it is reported for."""
 
-from collections.abc import Collection
-
 from msgspec import Struct
 
 from noxship_core import Finding
@@ -25,12 +23,3 @@ class Fault(Struct, frozen=True):
             waivable=self.kind != "unpatched",  # A tag would name patches that were never tested.
             warning=self.warning,
         )
-
-
-def count(files: Collection[str]) -> str:
-    return "1 file" if len(files) == 1 else f"{len(files)} files"
-
-
-def listing(lines: Collection[str], most: int = 5) -> str:
-    more = [f"and {len(lines) - most} more"] if len(lines) > most else []
-    return "\n".join(sorted(lines)[:most] + more)

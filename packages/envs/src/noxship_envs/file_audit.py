@@ -9,9 +9,10 @@ from pathlib import Path
 
 from noxship_core import Upstream
 from noxship_core.files import sha256
+from noxship_core.wording import counted, listing
 from noxship_envs import cuda, upstreams
 from noxship_envs.distributions import Installed, recorded
-from noxship_envs.faults import Fault, count, listing
+from noxship_envs.faults import Fault
 
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _START_OVER = "delete the environment's folder in .nox/noxship/envs"
@@ -24,15 +25,17 @@ def lost_files(package: Installed) -> list[str]:
 def repair(package: Installed) -> Fault:
     """The note for a package that is about to be installed again."""
     lost = lost_files(package)
-    message = f"{package.name} had lost {count(lost)}, and was installed again"
-    return Fault("missing-files", [package.name], message, "Nothing to do.", listing(lost), warning=True)
+    message = f"{package.name} had lost {counted(len(lost), 'file')}, and was installed again"
+    return Fault(
+        "missing-files", [package.name], message, "Nothing to do.", listing(sorted(lost)), warning=True
+    )
 
 
 def beyond_repair(package: Installed) -> Fault:
     lost = lost_files(package)
-    message = f"{package.name} lacks {count(lost)}, even when it is installed again"
+    message = f"{package.name} lacks {counted(len(lost), 'file')}, even when it is installed again"
     mend = f"Clear it from its installer's cache, and {_START_OVER}."
-    return Fault("missing-files", [package.name], message, mend, listing(lost))
+    return Fault("missing-files", [package.name], message, mend, listing(sorted(lost)))
 
 
 def clashes(installed: Collection[Installed]) -> Iterator[Fault]:
@@ -50,9 +53,9 @@ def clashes(installed: Collection[Installed]) -> Iterator[Fault]:
             if one and other and one != other:
                 shared[first, second].append(path)
     for (first, second), paths in sorted(shared.items()):
-        message = f"{first} and {second} both own {count(paths)}, with different contents"
+        message = f"{first} and {second} both own {counted(len(paths), 'file')}, with different contents"
         mend = "Keep one of them: take the other out of the declaration, or list it in `excludes`."
-        yield Fault("clash", [first, second], message, mend, listing(paths))
+        yield Fault("clash", [first, second], message, mend, listing(sorted(paths)))
 
 
 def wrong_cuda(installed: Collection[Installed], wanted: int) -> Iterator[Fault]:
@@ -68,7 +71,7 @@ def wrong_cuda(installed: Collection[Installed], wanted: int) -> Iterator[Fault]
             mend = f"Take its CUDA {wanted} build with `indexes` or `overrides`, or compile it with `build`."
             # Some packages bring a library for each major, and choose when they are imported.
             has_both = wanted in majors.values()
-            yield Fault("wrong-cuda", [package.name], message, mend, listing(wrong), warning=has_both)
+            yield Fault("wrong-cuda", [package.name], message, mend, listing(sorted(wrong)), warning=has_both)
 
 
 def edited_upstream(upstream: Upstream, wheel: Path, site: Path) -> Iterator[Fault]:
@@ -84,5 +87,6 @@ def edited_upstream(upstream: Upstream, wheel: Path, site: Path) -> Iterator[Fau
     if not upstream.wheel and not changed and (editable := upstreams.editable_tree(wheel.parent)).exists():
         changed, mend = upstreams.edits(upstream, editable), f"Delete {wheel.parent}."
     if changed:
-        message = f"the installed {upstream.name} is not the patched one: it differs in {count(changed)}"
-        yield Fault("unpatched", [upstream.name], message, mend, listing(changed))
+        files = counted(len(changed), "file")
+        message = f"the installed {upstream.name} is not the patched one: it differs in {files}"
+        yield Fault("unpatched", [upstream.name], message, mend, listing(sorted(changed)))

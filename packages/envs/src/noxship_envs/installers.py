@@ -15,15 +15,8 @@ from noxship_envs.declaration import Declaration
 
 # These would point uv at another environment, or change what a lock means.
 _NOT_FOR_UV = (
-    *(
-        "VIRTUAL_ENV",
-        "CONDA_PREFIX",
-        "PYTHONPATH",
-        "PYTHONHOME",
-        "UV_PYTHON",
-        "UV_SYSTEM_PYTHON",
-        "UV_PROJECT",
-    ),
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME"),
+    *("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT"),
     *("UV_PROJECT_ENVIRONMENT", "UV_WORKING_DIR", "UV_LOCKED", "UV_FROZEN", "UV_REQUIRE_HASHES"),
     *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND"),
 )

@@ -36,7 +36,7 @@ def uses_uv_lock(declaration: Declaration) -> bool:
     project, config = declaration.project, declaration.config
     if declaration.name != DEFAULT or not (project.root / "uv.lock").is_file():
         return False
-    if project.git.ask("check-ignore", "--quiet", "uv.lock") is not None:
+    if project.git.ignored(["uv.lock"]):
         return False
     keys = [key.replace("_", "-") for key in _NOT_WITH_UV_LOCK if getattr(config, key)]
     keys += ["build.requirement" for build in config.build if build.requirement]
@@ -154,12 +154,12 @@ def _stale_file(declaration: Declaration, upstreams: Mapping[str, Upstream]) -> 
 
 
 def _stale_uv_lock(declaration: Declaration) -> tuple[str, str] | None:
-    # Offline, a lock that fits is confirmed at once. One that does not is refused, or cannot be solved.
-    command = [uv(), "lock", "--check", "--offline"]
-    done = subprocess.run(command, cwd=declaration.project.root, env=uv_environ(), capture_output=True)
-    return (
-        ("uv.lock", "`uv lock --check` finds that it does not fit the workspace") if done.returncode else None
-    )
+    # Offline, a lock that fits is confirmed at once, unless a member must be built to tell its metadata.
+    for options in (["--offline"], []):
+        command, root = [uv(), "lock", "--check", *options], declaration.project.root
+        if not subprocess.run(command, cwd=root, env=uv_environ(), capture_output=True).returncode:
+            return None
+    return "uv.lock", "`uv lock --check` finds that it does not fit the workspace"
 
 
 def _text(declaration: Declaration, path: str) -> str:

@@ -10,9 +10,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from noxship_core import Environment
 from noxship_core.processes import Log, cores
+from noxship_core.wording import listing
 from noxship_core.workspace import package_name
 from noxship_envs.distributions import recorded
-from noxship_envs.faults import Fault, listing
+from noxship_envs.faults import Fault
 from noxship_envs.upstreams import wheel_distribution
 
 _SECONDS = 600
@@ -70,7 +71,7 @@ class Trials:
         if elsewhere or done.returncode:
             message = f"another copy of {name} hides the patched one from `import`"
             mend = "Remove that copy, or take its folder out of PYTHONPATH in `variables`."
-            yield Fault("unpatched", [name], message, mend, listing(elsewhere))
+            yield Fault("unpatched", [name], message, mend, listing(sorted(elsewhere)))
 
     def _python(self, code: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         # These imports compile what conda ships with no bytecode. A stand-in is not written to.

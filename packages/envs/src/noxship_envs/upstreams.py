@@ -1,10 +1,8 @@
 """A patched upstream as a package: what it requires, and its files."""
 
-import tempfile
 import tomllib
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from fnmatch import fnmatch
 from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
@@ -74,13 +72,8 @@ def edits(upstream: Upstream, folder: Path) -> list[str]:
         return git.paths("diff-files", "-z", "--name-only", "--ignore-submodules")
 
 
-@contextmanager
-def _checkout(upstream: Upstream, folder: Path) -> Iterator[Git]:
-    with tempfile.TemporaryDirectory() as scratch:
-        places = {"GIT_DIR": upstream.git_dir, "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": f"{scratch}/index"}
-        git = Git(folder, places)
-        git("read-tree", upstream.tree)
-        yield git
+def _checkout(upstream: Upstream, folder: Path) -> AbstractContextManager[Git]:
+    return Git(folder, {"GIT_DIR": upstream.git_dir, "GIT_WORK_TREE": "."}).holding(upstream.tree)
 
 
 def _git(upstream: Upstream) -> Git:

@@ -10,12 +10,12 @@ from msgspec import Struct
 from noxship_core import UserError
 from noxship_core.findings import blocking
 from noxship_core.processes import Log
+from noxship_core.wording import counted
 from noxship_core.workspace import package_name
 from noxship_patches.application import Applied, apply_series
 from noxship_patches.config import Declared
 from noxship_patches.store import EXECUTABLE, FILE, LINK, SUBMODULE
 from noxship_patches.transaction import Content, replace_files
-from noxship_patches.verification import counted
 from noxship_patches.wheels import record_row, record_text
 
 STAGING = ".noxship-staging"

@@ -1,6 +1,7 @@
 """The step `patches-NAME`."""
 
 from noxship_core import Finding, Result, Run, Upstream
+from noxship_core.wording import counted
 from noxship_patches import pins
 from noxship_patches.application import Applied, apply_series
 from noxship_patches.config import Declared
@@ -44,10 +45,6 @@ def verify(upstream: Declared, run: Run) -> Result:
     return Result(summary, findings, outputs, list(map(str, files)), counts, evidence)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
-
-
 def _loose_ends(upstream: Declared) -> list[Finding]:
     """Patches that a release would pass over."""
     name, series = upstream.name, upstream.series
@@ -55,9 +52,7 @@ def _loose_ends(upstream: Declared) -> list[Finding]:
     for path in upstream.unused_patches():
         mend = f"Add it to `patches` in [tool.noxship.upstream.{name}], or delete it."
         findings.append(Finding(f"unused-patch:{path}", path, "is in no upstream's series", mend))
-    listing = "".join(f"{path}\0" for path in (*series.lists, *series.paths)).encode()
-    ignored = upstream.project.git.run("check-ignore", "-z", "--stdin", stdin=listing).stdout
-    for path in ignored.decode().split("\0")[:-1]:
+    for path in upstream.project.git.ignored([*series.lists, *series.paths]):
         message, mend = "is ignored by git, so no release would hold it", "Add it with `git add --force`."
         findings.append(Finding(f"ignored-patch:{name}:{path}", path, message, mend, waivable=False))
     return findings

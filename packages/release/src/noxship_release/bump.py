@@ -29,7 +29,7 @@ def written_versions(project: Project, tree: Tree) -> list[tuple[str, Version]]:
     placeholders: list[tuple[str, str]] = []
     for member in project.members.values():
         if text := setting(member.pyproject, "project.version"):
-            counts = member in built or packages.is_package(project, member)
+            counts = member in built or project.is_package(member)
             (texts if counts else placeholders).append((member.file("pyproject.toml"), str(text)))
     # A member that is never built, such as a virtual root, may keep a version that means nothing.
     texts += [entry for entry in placeholders if not texts or entry[1] == texts[0][1]]

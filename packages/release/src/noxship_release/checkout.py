@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from noxship_core import Project, UserError
-from noxship_core.git import Git
+from noxship_core.git import Git, nul_separated
 from noxship_core.snapshot import LITTER
 from noxship_release import locking
-from noxship_release.trees import Tree, nul_separated
+from noxship_release.trees import Tree
 
 LARGE_BYTES = 32 << 20
 """An untracked file above this size is data, which a rehearsal must not copy into git's objects."""
@@ -45,11 +45,6 @@ class Checkout:
             options = ("--add", "--remove", "--replace", "-z", "--stdin")
             git("update-index", *options, stdin=nul_separated(small))
             return Tree(self.project.git, git("write-tree"))
-
-    def ignored(self, paths: Iterable[str]) -> list[str]:
-        """Those of the project's paths that git ignores."""
-        done = self.project.git.run("check-ignore", "-z", "--stdin", stdin=nul_separated(list(paths)))
-        return os.fsdecode(done.stdout).split("\0")[:-1]
 
     def require_unchanged(self) -> None:
         now, mend = Checkout(self.project), "Nothing was released. Run the same command again."

@@ -81,12 +81,8 @@ class Draft:
         try:
             yield
         except UserError as error:
-            if (problem := as_finding(id, error)) not in self.problems:
+            if (problem := Finding.of(id, error)) not in self.problems:
                 self.problems.append(problem)
-
-
-def as_finding(id: str, error: UserError, *, warning: bool = False) -> Finding:
-    return Finding(id, error.place, error.cause, error.mend, error.detail, waivable=False, warning=warning)
 
 
 def notes_file(project: Project, version: Version) -> Path:

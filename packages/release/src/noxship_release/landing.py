@@ -86,7 +86,7 @@ def _deliver(checkout: Checkout, folder: Path, names: list[str]) -> None:
     dist = checkout.project.root / "dist"
     for name in names:
         dist.mkdir(exist_ok=True)
-        if not checkout.ignored([f"dist/{name}"]) and not _has_content(dist / ".gitignore"):
+        if not checkout.project.git.ignored([f"dist/{name}"]) and not _has_content(dist / ".gitignore"):
             (dist / ".gitignore").write_text("*\n")  # As `uv build` does.
         Path(shutil.copy(folder / name, dist / f".{name}.partial")).replace(dist / name)
 

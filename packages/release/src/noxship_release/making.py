@@ -11,6 +11,7 @@ from msgspec import Struct
 from noxship_core import Project, Result, UserError, unversioned
 from noxship_core.files import digest, sha256, write_atomic
 from noxship_core.processes import Log
+from noxship_core.wording import counted
 from noxship_release import commits, notes, workshop
 from noxship_release.checkout import Checkout
 from noxship_release.commits import ReleaseCommit
@@ -75,7 +76,7 @@ def distributions(made: Made, log: Log) -> tuple[Path, Built]:
 
 def summary_of(built: Built) -> str:
     wheels = sum(name.endswith(".whl") for name in built.files)
-    return f"{wheels} wheel{'s' * (wheels > 1)} built and checked" if wheels else "no package to build"
+    return f"{counted(wheels, 'wheel')} built and checked" if wheels else "no package to build"
 
 
 def _commit(draft: Draft, shop: Workshop, log: Log, *, trial: bool) -> ReleaseCommit:

@@ -5,8 +5,9 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from noxship_core import Finding, UserError
+from noxship_core.wording import listing
 from noxship_release.commits import ReleaseCommit
-from noxship_release.draft import Draft, as_finding, notes_file
+from noxship_release.draft import Draft, notes_file
 from noxship_release.remote import Remote
 
 
@@ -33,7 +34,7 @@ def _checkout(draft: Draft) -> Iterator[Finding]:
         yield _problem("unfinished", "HEAD", f"the release of {head.version} is not finished", mend)
     elif paths := draft.uncommitted:
         mend = "Commit, stash or ignore them. Files marked assume-unchanged or skip-worktree count too."
-        yield _problem("dirty", "the checkout", "has changes that are not committed", mend, _lines(paths))
+        yield _problem("dirty", "the checkout", "has changes that are not committed", mend, listing(paths))
     if checkout.branch is None:
         yield _problem("detached", "HEAD", "is not on a branch", "Run `git switch BRANCH`.")
     if git("rev-parse", "--is-shallow-repository") == "true":
@@ -43,7 +44,7 @@ def _checkout(draft: Draft) -> Iterator[Finding]:
 
 def _ignored_files(draft: Draft, inputs: Iterable[str]) -> Iterator[Finding]:
     """Git, and so a receipt, is blind to these."""
-    root, ignored = draft.project.root, draft.checkout.ignored
+    root, ignored = draft.project.root, draft.project.git.ignored
     named = {pattern for pattern in inputs if "**" not in pattern} - {".", "uv.lock"}
     files = {os.path.relpath(f, root) for pattern in named for f in root.glob(pattern) if f.is_file()}
     for path in ignored(sorted(files)):
@@ -58,7 +59,7 @@ def _ignored_files(draft: Draft, inputs: Iterable[str]) -> Iterator[Finding]:
 def _notes(draft: Draft) -> Iterator[Finding]:
     project, file = draft.project, notes_file(draft.project, draft.version)
     hidden = any(file.is_relative_to(folder) for folder in (project.state, project.root / "dist"))
-    seen = file.is_relative_to(project.root) and not hidden and not draft.checkout.ignored([str(file)])
+    seen = file.is_relative_to(project.root) and not hidden and not draft.project.git.ignored([str(file)])
     if seen or file.is_dir():
         mend = "Name a file that git ignores. For a tracked file of changes, set `changelog`."
         yield _problem("notes", project.place("release.notes"), f"the notes cannot go to {file}", mend)
@@ -91,7 +92,7 @@ def _remote(draft: Draft, *, push: bool, may_prompt: bool) -> Iterator[Finding]:
     try:
         remote = Remote.of(draft.project, branch)
     except UserError as error:
-        yield as_finding("no-remote", error)
+        yield Finding.of("no-remote", error)
         return
     if remote is None:
         if push:
@@ -101,7 +102,7 @@ def _remote(draft: Draft, *, push: bool, may_prompt: bool) -> Iterator[Finding]:
     try:
         there = remote.refs([head, tag, last], may_prompt=may_prompt)
     except UserError as error:
-        yield as_finding("unreachable", error, warning=not push)
+        yield Finding.of("unreachable", error, warning=not push)
         return
     if tag in there and not _commit_of(draft, draft.tag):
         mend = f"Run `git fetch --tags {shlex.quote(remote.name)}`, and name another version."
@@ -131,7 +132,3 @@ def _problem(
     id: str, place: str, message: str, mend: str, detail: str = "", warning: bool = False
 ) -> Finding:
     return Finding(id, place, message, mend, detail, waivable=False, warning=warning)
-
-
-def _lines(paths: list[str], most: int = 10) -> str:
-    return "\n".join(paths[:most] + ([f"and {len(paths) - most} more"] if len(paths) > most else []))

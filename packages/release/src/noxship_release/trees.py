@@ -1,14 +1,11 @@
 """Git trees, read and derived without a working folder."""
 
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from noxship_core.git import Git
+from noxship_core.git import Git, nul_separated
 
 
 class Entry(NamedTuple):
@@ -49,21 +46,12 @@ class Tree:
         prefix, gone = self.git("rev-parse", "--show-prefix"), Entry("0", "0" * len(self.id))
         lines = (f"{' '.join(entry or gone)}\t{prefix}{path}" for path, entry in changes.items())
         with self.index() as git:
-            git("update-index", "-z", "--index-info", stdin=nul_separated(list(lines)))
+            git("update-index", "-z", "--index-info", stdin=nul_separated(lines))
             return Tree(self.git, git("write-tree"))
 
     def differences(self, other: "Tree") -> list[str]:
         paths = self.entries.keys() | other.entries.keys()
         return sorted(path for path in paths if self.entries.get(path) != other.entries.get(path))
 
-    @contextmanager
-    def index(self) -> Iterator[Git]:
-        """A git whose index is a throwaway one that holds this tree."""
-        with TemporaryDirectory(prefix="noxship-") as folder:
-            git = Git(self.git.folder, {"GIT_INDEX_FILE": str(Path(folder, "index"))})
-            git("read-tree", self.id)
-            yield git
-
-
-def nul_separated(paths: list[str]) -> bytes:
-    return os.fsencode("".join(f"{path}\0" for path in paths))
+    def index(self) -> AbstractContextManager[Git]:
+        return self.git.holding(self.id)

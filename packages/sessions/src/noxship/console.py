@@ -73,7 +73,7 @@ class Console:
                 self.say(f"{name}: {self.paint(verdict, verdict)} in {time}: {summary}")
 
     def error(self, error: UserError) -> None:
-        self.findings([Finding("", error.place, error.cause, error.mend, error.detail, waivable=False)])
+        self.findings([Finding.of("", error)])
 
     def findings(self, findings: Iterable[Finding]) -> None:
         for finding in findings:

@@ -59,10 +59,6 @@ def differences(before: Mapping[str, object], after: Mapping[str, object]) -> li
     return sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
 
 
-def listed(names: list[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
 def _package_of(step: Step) -> str:
     """Step packages never import each other, so a change in one leaves the others' receipts good."""
     function = getattr(step.action, "func", step.action)

@@ -5,11 +5,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from noxship.fingerprints import FILES, Fingerprints, differences, listed
+from noxship.fingerprints import FILES, Fingerprints, differences
 from noxship.plan import Plan
 from noxship_core import Finding, Project, Receipt, Step
 from noxship_core.findings import blocking
 from noxship_core.receipts import Receipts
+from noxship_core.wording import listed
 
 
 class Standing(Struct, frozen=True):

@@ -6,7 +6,7 @@ from concurrent import futures
 from pathlib import Path
 
 from noxship.console import Console
-from noxship.fingerprints import Fingerprints, differences, listed, machine
+from noxship.fingerprints import Fingerprints, differences, machine
 from noxship.outcomes import Outcome
 from noxship.plan import Plan
 from noxship_core import Finding, Project, Receipt, Result, Run, Step, UserError
@@ -14,6 +14,7 @@ from noxship_core.files import digest, locked
 from noxship_core.findings import blocking
 from noxship_core.processes import Log, cores, stopped_children
 from noxship_core.receipts import Receipts
+from noxship_core.wording import listed
 
 Needs = Mapping[str, Receipt]
 
@@ -164,11 +165,7 @@ def _result_of(step: Step, run: Run) -> Result:
     try:
         return step.action(run)
     except (UserError, OSError) as raised:
-        error = UserError.of(raised)
-        finding = Finding(
-            f"error:{step.name}", error.place, error.cause, error.mend, error.detail, waivable=False
-        )
-        return Result("could not finish", [finding])
+        return Result("could not finish", [Finding.of(f"error:{step.name}", UserError.of(raised))])
 
 
 def _unsettled(step: Step, changed: list[str]) -> Finding:

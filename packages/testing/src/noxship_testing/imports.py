@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from noxship_core import Finding, Project
 from noxship_core.snapshot import Snapshot
-from noxship_core.workspace import Member, dependency_graph, setting
+from noxship_core.workspace import Member, setting
 from noxship_testing.suites import within
 
 
 def undeclared_imports(project: Project, snapshot: Snapshot, names: Iterable[str]) -> list[Finding]:
     modules = {name: _modules(member, snapshot) for name, member in project.members.items()}
-    graph = dependency_graph(project.members)
+    graph = project.graph
     findings: dict[str, Finding] = {}
     for name in names:
         member = project.members[name]

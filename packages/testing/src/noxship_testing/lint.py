@@ -6,6 +6,7 @@ import sys
 
 from noxship_core import Finding, Project, Result, Run, Step
 from noxship_core.snapshot import Snapshot
+from noxship_core.wording import listing
 
 CONFIG = ".pre-commit-config.yaml"
 
@@ -33,17 +34,18 @@ def steps(project: Project) -> list[Step]:
 def _lint(run: Run) -> Result:
     env = run.environment("default").environ()
     env.pop("SKIP", None)  # pre-commit would pass over the hooks that it names.
-    listing = run.folder / "files"
-    listing.write_bytes(os.fsencode("\0".join(f"./{path}" for path in Snapshot(run.project).files("."))))
-    command = [sys.executable, "-P", "-c", _PRE_COMMIT, str(listing)]
+    files = run.folder / "files"
+    files.write_bytes(os.fsencode("\0".join(f"./{path}" for path in Snapshot(run.project).files("."))))
+    command = [sys.executable, "-P", "-c", _PRE_COMMIT, str(files)]
     status = run.log.run(command, cwd=run.project.root, env=env).returncode
 
     output = run.log.path.read_text(errors="replace")
     _, *parts = re.split(r"(?m)^(\S.*?)\.+(?:\(no files to check\))?(Passed|Failed|Skipped)$", output)
-    hooks = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
+    reports = (part.strip().splitlines() for part in parts[2::3])
+    hooks = list(zip(parts[::3], parts[1::3], reports, strict=True))
     mend = "Mend what it reports, or commit what it rewrote."
     findings = [
-        Finding(f"lint:{name}", CONFIG, f"the hook `{name}` failed", mend, _shortened(said), waivable=False)
+        Finding(f"lint:{name}", CONFIG, f"the hook `{name}` failed", mend, listing(said, 40), waivable=False)
         for name, verdict, said in hooks
         if verdict == "Failed"
     ]
@@ -52,8 +54,3 @@ def _lint(run: Run) -> Result:
     passed = sum(verdict == "Passed" for _, verdict, _ in hooks)
     summary = f"{passed} of {passed + len(findings)} hooks passed"
     return Result(summary, findings, counts={"passed": passed, "failed": len(findings)})
-
-
-def _shortened(text: str, most: int = 40) -> str:
-    lines = text.strip().splitlines()
-    return "\n".join(lines[:most] + ["..."] * (len(lines) > most))

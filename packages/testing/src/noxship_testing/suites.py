@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from noxship_core import Finding, Project, Result, Run, Step, UserError
 from noxship_core.steps import pytest_settings
-from noxship_core.workspace import Member, dependency_graph, reachable, setting
+from noxship_core.workspace import Member, reachable, setting
 from noxship_testing.config import SuiteConfig
 
 
@@ -59,7 +59,7 @@ def of(project: Project) -> list[Suite]:
         if name not in listed and (left := tuple(p for p in paths if not any(within(p, c) for c in claimed))):
             listed[name] = left
 
-    graph, suites = dependency_graph(project.members), []
+    graph, suites = project.graph, []
     for name, paths in sorted(listed.items()):
         ignored = tuple(c for c in claimed if c not in paths and any(within(c, path) for path in paths))
         owners = sorted({owner.name for path in paths if (owner := _owner(project, path))})
