@@ -1,0 +1,77 @@
+"""The reference pages say just what the code does."""
+
+import re
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from noxship import sessions
+from noxship.plan import TABLES, Plan
+from noxship.registration import parser_of
+from noxship_core import Project
+from noxship_core.findings import Waiver
+from noxship_core.versions import FreezeConfig, VersionConfig
+from noxship_envs.config import Build, EnvConfig
+from noxship_guard.config import Pin
+from noxship_parity.config import Check
+from noxship_patches.config import UpstreamConfig
+from noxship_release.config import ReleaseConfig
+from noxship_testing.config import SuiteConfig
+
+ROOT = Path(__file__).parent.parent
+SESSIONS = sessions.of(Plan([]))
+STRUCTS = {
+    "upstream.NAME": UpstreamConfig,
+    "env.NAME": EnvConfig,
+    "env.NAME.build": Build,
+    "test.NAME": SuiteConfig,
+    "parallel.NAME": Check,
+    "pin": Pin,
+    "waive": Waiver,
+    "version": VersionConfig,
+    "freeze": FreezeConfig,
+    "release": ReleaseConfig,
+}
+
+
+def rows(text):
+    """The cells of each table row that starts with code, by that code."""
+    cells = (re.split(r"(?<!\\)\|", line)[1:-1] for line in text.splitlines() if line.startswith("| `"))
+    return {first.strip(" `"): [cell.strip() for cell in rest] for first, *rest in cells}
+
+
+def test_every_session_is_listed():
+    listed = rows((ROOT / "docs/sessions.md").read_text().partition("\n## ")[0])
+    assert {name: cells[-1] for name, cells in listed.items()} == {s.name: s.description for s in SESSIONS}
+
+
+@pytest.mark.parametrize("session", SESSIONS, ids=lambda session: session.name)
+def test_every_flag_is_listed(session):
+    listed = rows((ROOT / "docs/sessions.md").read_text())[session.name][0]
+    usage = parser_of(session, Project(ROOT)).format_usage()
+    assert set(re.findall(r"--[a-z-]+", listed)) == set(re.findall(r"--[a-z-]+", usage))
+
+
+def keys_of(table, start=""):
+    """An optional table within a table is listed by its own keys, as in `probes.env`."""
+    for field in msgspec.inspect.type_info(table).fields:
+        inner = [each.cls for each in getattr(field.type, "types", ()) if hasattr(each, "cls")]
+        yield from keys_of(*inner, f"{field.encode_name}.") if inner else [start + field.encode_name]
+
+
+def test_every_key_is_listed():
+    sections = re.findall(r"(?ms)^## `(.*?)`\n(.*?)(?=^## )", (ROOT / "docs/configuration.md").read_text())
+    listed = {name: {key for row in rows(text) for key in row.split("`, `")} for name, text in sections}
+    assert listed == {name: set(keys_of(table)) for name, table in STRUCTS.items()}
+    assert {name.partition(".")[0] for name in listed} == set(TABLES)
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
