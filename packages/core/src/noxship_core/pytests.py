@@ -57,22 +57,40 @@ def run_pytest(
         status = log.run(command, cwd=root, env=env, timeout=timeout).returncode
     except subprocess.TimeoutExpired:
         return Report(None, [])
-    return Report(status, read_junit(junit))
+    return Report(status, read_junit(junit, root))
 
 
-def read_junit(path: Path) -> list[Case]:
+def read_junit(path: Path, root: Path) -> list[Case]:
     try:
-        return [_case(element) for element in ElementTree.parse(path).iter("testcase") if element.get("name")]
+        return [_case(case, root) for case in ElementTree.parse(path).iter("testcase") if case.get("name")]
     except (OSError, ElementTree.ParseError):
         return []
 
 
-def _case(element: ElementTree.Element) -> Case:
-    file, scope = element.get("file", ""), element.get("classname", "")
-    classes = scope.removeprefix(file.removesuffix(".py").replace("/", ".")).split(".")
+def _case(element: ElementTree.Element, root: Path) -> Case:
+    defined, scope = element.get("file", ""), element.get("classname", "")
+    own = not scope or f"{scope}.".startswith(f"{_dotted(defined)}.")
+    file = defined if own else _collected_from(scope, root) or defined
+    classes = scope.removeprefix(_dotted(file)).split(".")
     name = "::".join(filter(None, [*classes, element.get("name")])) if scope else ""
-    line = int(element.get("line", 0)) + 1
+    line = int(element.get("line", 0)) + 1 if file == defined else 1
     for part in element:
         if part.tag in _OUTCOMES:
             return Case(file, name, line, _OUTCOMES[part.tag], part.get("message", ""), part.text or "")
     return Case(file, name, line, "passed", "", "")
+
+
+def _dotted(file: str) -> str:
+    return file.removesuffix(".py").replace("/", ".")
+
+
+def _collected_from(scope: str, folder: Path) -> str | None:
+    """The file of an inherited or imported test. The report has it only with dots for its slashes."""
+    parts = scope.split(".")
+    for cut in range(1, len(parts) + 1):
+        name, rest = ".".join(parts[:cut]), ".".join(parts[cut:])
+        if name and (folder / name).is_dir() and (inner := _collected_from(rest, folder / name)):
+            return f"{name}/{inner}"
+        if (folder / f"{name}.py").is_file():
+            return f"{name}.py"
+    return None
