@@ -29,3 +29,23 @@ def test_two_members_may_not_share_a_name(repo):
     repo.workspace(a=[]).write({"packages/b/pyproject.toml": '[project]\nname = "a"\n'})
     with pytest.raises(UserError, match="also the name of packages/a"):
         _ = repo.project().members
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "said"),
+    [
+        ("pyproject.toml", '["packages/*"]', '"packages/*"', "workspace.members: expected `array`"),
+        ("pyproject.toml", '"packages/*"', '"../outer"', "`../outer` is outside the project"),
+        ("packages/a/pyproject.toml", "= []", '= "b"', "a/pyproject.toml: project.dependencies: expected"),
+    ],
+)
+def test_a_workspace_that_cannot_be_read_is_refused(repo, file, old, new, said):
+    repo.workspace(a=[]).write({"../outer/pyproject.toml": '[project]\nname = "outer"\n'})
+    with pytest.raises(UserError, match=said):
+        _ = repo.write({file: repo.read(file).replace(old, new)}).project().members
+
+
+@pytest.mark.parametrize("pattern", ["./packages/*/", "packages/**a", "{root}/packages/*"])
+def test_members_by_any_glob(repo, pattern):
+    text = repo.workspace(a=[]).read("pyproject.toml").replace("packages/*", pattern.format(root=repo.root))
+    assert [m.path for m in repo.write({"pyproject.toml": text}).project().members.values()] == ["packages/a"]

@@ -42,7 +42,12 @@ def decode(value: object, kind: type[T], place: str) -> T:
             cause, mend = f"the key `{missing[1]}` is missing", "Add it."
         else:
             cause = re.sub(r" \| null|\bobject\b", lambda m: "table" if m[0] == "object" else "", cause)
-            cause, mend = cause[:1].lower() + cause[1:], "Correct it; docs/configuration.md lists every key."
+            cause = cause[:1].lower() + cause[1:]
+            mend = (
+                "Correct it; docs/configuration.md lists every key."
+                if "tool.noxship" in place
+                else "Correct it."
+            )
         raise UserError(place + path, cause, mend) from None
 
 

@@ -1,5 +1,6 @@
 """Reading, writing, hashing and locking files."""
 
+import glob
 import hashlib
 import itertools
 import os
@@ -21,6 +22,12 @@ def read_text(path: Path) -> str:
         raise UserError(path, f"byte {error.start} is not UTF-8", "Save the file as UTF-8.") from None
     except OSError as error:
         raise UserError(path, f"cannot be read: {error.strerror}", "Check the path.") from None
+
+
+def matches(root: Path, pattern: str) -> list[str]:
+    """What a path or a glob names on disk, as plain paths from `root`. Unlike Path.glob, it takes any."""
+    found = glob.glob(pattern, root_dir=root, recursive=True, include_hidden=True)  # noqa: PTH207
+    return sorted({os.path.relpath(root / path, root) for path in found})
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:

@@ -7,9 +7,27 @@ from typing import Any
 
 from msgspec import Struct
 
-from noxship_core.config import read_toml
+from noxship_core.config import decode, read_toml
 from noxship_core.errors import UserError
-from noxship_core.files import read_text
+from noxship_core.files import matches, read_text
+
+_SHAPES: dict[str, Any] = {
+    "project": dict[str, Any],
+    "project.name": str,
+    "project.dynamic": list[str],
+    "project.dependencies": list[str],
+    "project.optional-dependencies": dict[str, list[str]],
+    "dependency-groups": dict[str, list[Any]],
+    "tool": dict[str, Any],
+    "tool.hatch.version.path": str,
+    "tool.pytest": dict[str, Any],
+    "tool.pytest.ini_options": dict[str, Any],
+    "tool.uv.dev-dependencies": list[str],
+    "tool.uv.sources": dict[str, Any],
+    "tool.uv.workspace.members": list[str],
+    "tool.uv.workspace.exclude": list[str],
+}
+"""Other tools' keys that noxship reads before those tools could refuse them."""
 
 
 class Member(Struct, frozen=True):
@@ -53,13 +71,17 @@ def package_name(requirement: str) -> str:
 def discover(root: Path, pyproject: dict[str, Any]) -> dict[str, Member]:
     """The root, if it is a package, and the workspace's members, by name."""
     members: dict[str, Member] = {}
+    _check_shapes(pyproject, "pyproject.toml")
     if name := setting(pyproject, "project.name") or _legacy_name(root):
         members[package_name(name)] = Member(package_name(name), ".", pyproject)
     included, excluded = (_folders(root, pyproject, key) for key in ("members", "exclude"))
-    for folder in sorted(included - excluded - {root}):
-        if not (folder / "pyproject.toml").is_file():
+    for path in sorted(included - excluded - {"."}):
+        if not (file := root / path / "pyproject.toml").is_file():
             continue
-        document, path = read_toml(folder / "pyproject.toml"), folder.relative_to(root).as_posix()
+        if path.split("/")[0] == "..":
+            cause = f"`{path}` is outside the project, where no change to it would be seen"
+            raise UserError("pyproject.toml: tool.uv.workspace.members", cause, "Move it inside.")
+        _check_shapes(document := read_toml(file), f"{path}/pyproject.toml")
         name = package_name(str(setting(document, "project.name") or ""))
         if not name or name in members:
             cause = f"`{name}` is also the name of {members[name].path}" if name else "has no project.name"
@@ -86,9 +108,15 @@ def reachable(graph: Mapping[str, Iterable[str]], start: Iterable[str]) -> set[s
     return seen
 
 
-def _folders(root: Path, pyproject: dict[str, Any], key: str) -> set[Path]:
+def _folders(root: Path, pyproject: dict[str, Any], key: str) -> set[str]:
     patterns = setting(pyproject, f"tool.uv.workspace.{key}") or []
-    return {path for pattern in patterns if Path(pattern).parts for path in root.glob(pattern)}
+    return {path for pattern in patterns for path in matches(root, pattern)}
+
+
+def _check_shapes(document: dict[str, Any], file: str) -> None:
+    for key, kind in _SHAPES.items():
+        if (value := setting(document, key)) is not None:
+            decode(value, kind, f"{file}: {key}")
 
 
 def _legacy_name(root: Path) -> str | None:
