@@ -117,3 +117,12 @@ def test_a_damaged_conda_lock_is_refused_at_its_line(tmp_path):
     lock.write_text(lock.read_text() + "python 3.12\n")
     with pytest.raises(UserError, match="lock:3"):
         CondaLock.read(lock)
+
+
+def test_a_package_installed_from_a_path_is_an_input(repo):
+    sources = '[tool.uv.sources]\nc = { path = "../../libs/c" }\nfar = { path = "../../../far" }\n'
+    name = "packages/a/pyproject.toml"
+    repo.workspace(a=["c"]).write({name: repo.read(name) + sources})
+    repo.configure("[tool.noxship.env.default]\nrequirements = ['-e ./libs/d[x]', '-e packages/a']")
+    inputs = declarations(repo.project())[0].inputs()
+    assert {"libs/c", "libs/d", "packages/a", "../far"}.intersection(inputs) == {"libs/c", "libs/d"}

@@ -140,7 +140,19 @@ class Declaration:
                 requirements.read(self.project, lines, os.path.dirname(path))  # noqa: PTH120
         except UserError:
             pass  # The step reports it. Sessions that do not need this environment go on working.
-        return [*files, *requirements.files]
+        return [*files, *requirements.files, *self._local_packages(requirements.wanted)]
+
+    def _local_packages(self, wanted: list[str]) -> list[str]:
+        """What is installed from a path in the checkout and is no member, so that no suite answers for it."""
+        local = (re.match(r"(?:-e|--editable)[ =]*([^\[;]+)|(\./[^\[;]+)", line) for line in wanted)
+        paths = [(match[1] or match[2]).strip("\"' ") for match in local if match]
+        for owner in (Member("", ".", self.project.pyproject), *self.members) if self.uses_workspace else ():
+            for source in (setting(owner.pyproject, "tool.uv.sources") or {}).values():
+                choices = source if isinstance(source, list) else [source]
+                paths += [owner.file(str(path)) for each in choices if (path := setting(each, "path"))]
+        members = {".", *(member.path for member in self.project.members.values())}
+        plain = (path for path in map(os.path.normpath, paths) if path not in members)
+        return [path for path in plain if path.split("/")[0] not in ("", "..") and ":" not in path]
 
     def _check(self, key: str, names: Iterable[str], known: Collection[str]) -> None:
         for name in names:
