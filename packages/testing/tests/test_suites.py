@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 import noxship_testing
-from noxship_core import Environment, Receipt, Result, UserError
+from noxship_core import Environment, Project, Receipt, Result, UserError
 from noxship_core.snapshot import Snapshot
 from noxship_testing import suites
 from noxship_testing.imports import undeclared_imports
@@ -145,3 +145,59 @@ def test_lint_sees_untracked_files_and_cannot_be_told_to_skip(repo, monkeypatch)
     assert (finding.id, "new é.py:1" in finding.detail) == ("lint:no todo", True)
     with pytest.raises(UserError, match="could not run the hooks"):
         run(repo.write({".pre-commit-config.yaml": "repos: 3"}), "lint")
+
+
+def test_an_inherited_test_belongs_to_the_file_that_collects_it(repo):
+    base = "class Base:\n    def test_it(self):\n        assert self.good\n"
+    child = "from base import Base\nclass TestIt(Base):\n    good = "
+    files = {"t/v1.0/base.py": base, "t/v1.0/test_a.py": child + "1"}
+    assert ids(run(unit(repo, files, "paths = ['t/*/test_*.py']"))) == []
+    repo.write({"t/v1.0/test_b.py": child + "0"})
+    assert ids(run(repo)) == ["failed:t/v1.0/test_b.py::TestIt::test_it"]
+
+
+def test_an_input_must_name_something_that_git_sees(repo):
+    files = {"tests/test_a.py": PASSING, "data/x": "", "big/x": "", ".gitignore": "big"}
+    unit(repo, files, "paths = ['tests']\ninputs = ['./data/', 'dta', 'big']")
+    assert ids(run(repo)) == ["no-path:unit:dta", "no-path:unit:big"]
+
+
+@pytest.mark.parametrize(
+    ("toml", "paths"),
+    [
+        ("testpaths = ['checks/test_b.py']", ("packages/a/checks/test_b.py",)),
+        ("testpaths = ['c*', 'tests']", ("packages/a/checks", "packages/a/tests")),
+        ("testpaths = ['gone']", ("packages/a/tests",)),
+        ("testpaths = 'specs'\npython_files = 'spec_*.py'", ("packages/a/specs",)),
+    ],
+)
+def test_discovery_follows_a_members_pytest_settings(repo, toml, paths):
+    repo.workspace(a=[]).write({"packages/a/checks/test_b.py": "", "packages/a/specs/spec_c.py": ""})
+    name = "packages/a/pyproject.toml"
+    repo.write({name: f"{repo.read(name)}[tool.pytest.ini_options]\n{toml}"})
+    assert [suite.paths for suite in suites.of(repo.project())] == [paths]
+
+
+@pytest.mark.parametrize("path", ["tests/unit", "tests/*/test_*.py"])
+def test_a_folder_whose_tests_are_all_taken_is_no_suite(repo, path):
+    unit(repo, {"tests/unit/test_a.py": PASSING, "tests/conftest.py": ""}, f"paths = ['{path}']")
+    assert [suite.name for suite in suites.of(repo.project())] == ["unit"]
+
+
+def test_a_glob_takes_away_only_what_it_names(repo):
+    files = {"tests/test_a.py": PASSING, "tests/test_kv.py": "1/0", "tests/test_kv_store/test_b.py": PASSING}
+    assert run(unit(repo, files, "paths = ['tests/test_k*.py']"), "test-root").summary == "2 passed"
+
+
+def test_tests_that_no_suite_holds_are_named(repo):
+    assert suites.strays(repo.workspace(a=[]).write({"tools/test_data.py": ""}).project()) == []
+    [warning] = suites.strays(repo.write({"packages/a/src/a/test_b.py": PASSING}).project())
+    assert (warning.detail, warning.warning) == ("packages/a/src/a/test_b.py", True)
+
+
+def test_pytest_settings_above_the_project_count(repo):
+    repo.write({"sub/pyproject.toml": "[tool.noxship]", "sub/tests/test_a.py": PASSING})
+    [step] = noxship_testing.steps(Project(repo.root / "sub"))
+    before = step.facts()
+    repo.write({"pytest.ini": "[pytest]"})
+    assert step.facts().keys() - before.keys() == {"../pytest.ini"}

@@ -4,7 +4,9 @@ from functools import partial
 
 from noxship_core import Project, Result, Run, Step
 from noxship_testing import lint, suites
-from noxship_testing.suites import Suite
+from noxship_testing.suites import Suite, strays
+
+__all__ = ["steps", "strays"]
 
 
 def steps(project: Project) -> list[Step]:

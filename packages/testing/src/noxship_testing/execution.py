@@ -4,14 +4,13 @@ import os
 import shutil
 import time
 from collections import Counter
-from fnmatch import fnmatch
-from pathlib import PurePosixPath
 
 from noxship_core import Finding, Result, Run
+from noxship_core.files import matches
 from noxship_core.pytests import Case, Report, run_pytest
-from noxship_core.snapshot import Snapshot, glob_regex
+from noxship_core.snapshot import Snapshot
 from noxship_testing.imports import undeclared_imports
-from noxship_testing.suites import Suite, within
+from noxship_testing.suites import Suite, covered, is_glob, is_test_file, within
 
 MOST_FAILURES = 10
 """More than these are left to the log."""
@@ -26,7 +25,12 @@ def run_suite(suite: Suite, run: Run) -> Result:
     if not targets:
         return Result("nothing selected", findings)
 
-    groups = [[file] for file in _test_files(suite, targets, snapshot)] if suite.config.isolate else [targets]
+    groups = [targets]
+    if suite.config.isolate:
+        groups = [[file] for file in _test_files(suite, run, targets, snapshot)]
+    # pytest's own --ignore-glob lets `*` cross folders, and would drop tests that no other suite runs.
+    ignored = [path for pattern in suite.ignored for path in _expanded(run, pattern, snapshot)]
+    options = [*(f"--ignore={path}" for path in ignored), *options]
     cases, broken = _run_groups(suite, run, groups, options)
     findings += broken + _failures(suite, run, cases)
     if not run.arguments:
@@ -41,20 +45,27 @@ def run_suite(suite: Suite, run: Run) -> Result:
 
 def _targets(suite: Suite, run: Run, snapshot: Snapshot) -> tuple[list[str], list[Finding]]:
     """The suite's paths with globs expanded, and a finding for each that names nothing."""
-    targets, findings = [], []
-    for path in suite.paths:
-        if set(path) & set("*?"):
-            matches = (p.relative_to(run.project.root).as_posix() for p in run.project.root.glob(path))
-            found = sorted(match for match in matches if snapshot.files(match))
-        else:
-            found = [path] * (run.project.root / path).exists()
-        targets += found
-        if not found:
-            place, mend = run.project.place(f"test.{suite.name}.paths"), "Correct the path."
-            findings.append(
-                Finding(f"no-path:{suite.name}:{path}", place, f"`{path}` names nothing", mend, "", False)
-            )
-    return targets, findings
+    found = {path: _expanded(run, path, snapshot) for path in suite.paths}
+    empty = {
+        path: "inputs" for path in suite.config.inputs or () if not snapshot.files(os.path.normpath(path))
+    }
+    empty |= {path: "paths" for path in found if not found[path]}
+    findings = [
+        Finding(
+            f"no-path:{suite.name}:{path}",
+            run.project.place(f"test.{suite.name}.{key}"),
+            f"`{path}` names nothing, or only what git ignores",
+            "Correct the path.",
+            waivable=False,
+        )
+        for path, key in empty.items()
+    ]
+    return [target for targets in found.values() for target in targets], findings
+
+
+def _expanded(run: Run, pattern: str, snapshot: Snapshot) -> list[str]:
+    paths = matches(run.project.root, pattern) if is_glob(pattern) else [pattern]
+    return [path for path in paths if (run.project.root / path).exists() and snapshot.files(path)]
 
 
 def _is_test_path(run: Run, word: str) -> bool:
@@ -71,26 +82,20 @@ def _narrowed(suite: Suite, targets: list[str], chosen: list[str]) -> list[str]:
     for word in map(os.path.normpath, chosen):
         path = word.partition("::")[0]
         if any(within(path, target) for target in targets):
-            narrowed += [] if _ignored(suite, path) else [word]
+            narrowed += [] if covered(path, suite.ignored) else [word]
         else:
             narrowed += [target for target in targets if within(target, path)]
     return narrowed
 
 
-def _ignored(suite: Suite, path: str) -> bool:
-    return any(glob_regex(pattern).fullmatch(path) for pattern in suite.ignored)
-
-
-def _test_files(suite: Suite, targets: list[str], snapshot: Snapshot) -> list[str]:
+def _test_files(suite: Suite, run: Run, targets: list[str], snapshot: Snapshot) -> list[str]:
     files = []
     for target in targets:
         if target.endswith(".py") or "::" in target:
             files.append(target)
             continue
-        found = (path for path in snapshot.files(target) if not _ignored(suite, path))
-        files += [
-            f for f in found if any(fnmatch(PurePosixPath(f).name, p) for p in ("test_*.py", "*_test.py"))
-        ]
+        found = (path for path in snapshot.files(target) if not covered(path, suite.ignored))
+        files += [path for path in found if path.endswith(".py") and is_test_file(run.project, path)]
     return files
 
 
@@ -101,8 +106,7 @@ def _run_groups(
     config, root = suite.config, run.project.root
     reports = run.project.state / "reports" / f"test-{suite.name}"
     shutil.rmtree(reports, ignore_errors=True)
-    ignores = [f"--ignore-glob={path}" if "*" in path else f"--ignore={path}" for path in suite.ignored]
-    options = [*ignores, *(["-m", config.markers] if config.markers else []), *config.arguments, *options]
+    options = [*(["-m", config.markers] if config.markers else []), *config.arguments, *options]
     variables = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "", **config.variables}
     deadline = time.monotonic() + config.timeout
 

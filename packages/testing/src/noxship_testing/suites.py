@@ -1,14 +1,22 @@
 """Which suites a project has, and which files each one depends on."""
 
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatch
 
 from msgspec import Struct
 
 from noxship_core import Finding, Project, Result, Run, Step, UserError
+from noxship_core.config import decode
+from noxship_core.files import matches
+from noxship_core.snapshot import Snapshot, glob_regex
 from noxship_core.steps import pytest_settings
+from noxship_core.wording import listing
 from noxship_core.workspace import Member, reachable, setting
 from noxship_testing.config import SuiteConfig
+
+_PYTHON_FILES = ["test_*.py", "*_test.py"]
 
 
 class Suite(Struct, frozen=True):
@@ -36,6 +44,7 @@ class Suite(Struct, frozen=True):
             inputs=tuple(dict.fromkeys([*self.paths, *folders, *extra, *pytest_settings(self.paths)])),
             without=_unrelated(project, self.members, [*self.paths, *extra]) if "." in folders else (),
             settings=(config, self.ignored),
+            facts=lambda: _settings_above(project),
             machine=lambda: {f"${name}": os.environ.get(name) for name in config.reads_variables},
             release=config.release,
         )
@@ -55,45 +64,104 @@ def of(project: Project) -> list[Suite]:
 
     probes = [os.path.normpath(path) for path in _probe_paths(project)]
     claimed = [*probes, *(path for name, paths in listed.items() for path in paths)]
+    globs = [path for path in claimed if is_glob(path)]
     for name, paths in found.items():
-        if name not in listed and (left := tuple(p for p in paths if not any(within(p, c) for c in claimed))):
+        if name not in listed and (left := tuple(p for p in paths if _holds_tests(project, p, claimed))):
             listed[name] = left
 
     graph, suites = project.graph, []
     for name, paths in sorted(listed.items()):
-        ignored = tuple(c for c in claimed if c not in paths and any(within(c, path) for path in paths))
+        inner = [c for c in claimed if c not in paths and any(within(c, path) for path in paths)]
+        ignored = tuple(dict.fromkeys(inner if name in configs else inner + globs))
         owners = sorted({owner.name for path in paths if (owner := _owner(project, path))})
         members = tuple(sorted(reachable(graph, owners)))
         suites.append(Suite(name, configs.get(name, SuiteConfig()), paths, ignored, tuple(owners), members))
     return suites
 
 
+def strays(project: Project) -> list[Finding]:
+    """A warning for the test files that no suite holds, which a release would pass over in silence."""
+    held = [*(path for suite in of(project) for path in suite.paths), *_probe_paths(project)]
+    files = [
+        path
+        for path in Snapshot(project).files("**/*.py", without=list(map(os.path.normpath, held)))
+        if is_test_file(project, path) and b"def test" in (project.root / path).read_bytes()
+    ]
+    message = "no suite holds these test files, so no release runs them"
+    mend = "List them in the `paths` of a [tool.noxship.test.NAME], with `release = false` if that is meant."
+    return [Finding("stray-tests", "pyproject.toml", message, mend, listing(files), warning=True)] * bool(
+        files
+    )
+
+
 def within(path: str, folder: str) -> bool:
     return folder in (".", path) or path.startswith(f"{folder}/")
+
+
+def covered(path: str, patterns: Sequence[str]) -> bool:
+    """Whether one of these files, folders and globs names `path`."""
+    return any(glob_regex(p).fullmatch(path) if is_glob(p) else within(path, p) for p in patterns)
+
+
+def is_glob(path: str) -> bool:
+    return "*" in path or "?" in path
+
+
+def is_test_file(project: Project, path: str) -> bool:
+    """By pytest's `python_files`."""
+    holders = filter(None, (_owner(project, path), _root(project)))
+    patterns = next(filter(None, (_pytest_list(member, "python_files") for member in holders)), _PYTHON_FILES)
+    return any(
+        fnmatch(f"/{path}", f"*/{p}") if "/" in p else fnmatch(path.rpartition("/")[2], p) for p in patterns
+    )
+
+
+def _root(project: Project) -> Member:
+    return Member("root", ".", project.pyproject)
+
+
+def _pytest_list(member: Member, key: str) -> list[str]:
+    table = setting(member.pyproject, "tool.pytest") or {}
+    value = table.get("ini_options", table).get(key, [])
+    place = f"{member.file('pyproject.toml')}: pytest's {key}"
+    return value.split() if isinstance(value, str) else decode(value, list[str], place)
 
 
 def _discover(project: Project) -> Iterator[tuple[str, tuple[str, ...]]]:
     members = list(project.members.values())
     if not any(member.path == "." for member in members):
-        members.append(Member("root", ".", project.pyproject))
+        members.append(_root(project))
     elsewhere = [member.path for member in members if member.path != "."]
     for member in members:
-        pytest = setting(member.pyproject, "tool.pytest") or {}
-        declared = pytest.get("ini_options", pytest).get("testpaths") or ("tests", "test")
-        paths = (
-            os.path.normpath(member.file(p))
-            for p in (declared.split() if isinstance(declared, str) else declared)
-        )
-        own = (
-            p for p in paths if member.path != "." or not any(within(p, m) or within(m, p) for m in elsewhere)
-        )
-        if tested := tuple(path for path in own if _holds_tests(project, path)):
-            yield member.name, tested
+        folder, others = project.root / member.path, elsewhere if member.path == "." else ()
+        declared = [path for p in _pytest_list(member, "testpaths") for path in matches(folder, p)]
+        for names in (declared, ("tests", "test")):
+            paths = (os.path.normpath(member.file(name)) for name in names)
+            own = (p for p in paths if not any(within(p, m) or within(m, p) for m in others))
+            if tested := tuple(path for path in own if _holds_tests(project, path)):
+                yield member.name, tested
+                break
 
 
-def _holds_tests(project: Project, path: str) -> bool:
-    names = (name for _, _, names in os.walk(project.root / path) for name in names)
-    return any(name.endswith(".py") and "test" in name and name != "conftest.py" for name in names)
+def _holds_tests(project: Project, path: str, claimed: Sequence[str] = ()) -> bool:
+    """Whether a file, or one in a folder, looks like a test that is not `claimed`."""
+    if covered(path, claimed):
+        return False
+    start, walk = len(str(project.root)) + 1, os.walk(project.root / path)
+    below = (f"{folder}/{name}"[start:] for folder, _, names in walk for name in names)
+    return any(
+        ("test" in file.rpartition("/")[2] or is_test_file(project, file)) and not covered(file, claimed)
+        for file in ([path] if (project.root / path).is_file() else below)
+        if file.endswith(".py") and not file.endswith("conftest.py")
+    )
+
+
+def _settings_above(project: Project) -> dict[str, object]:
+    """pytest also looks above a project that lies below its repository's root."""
+    folders = (project.root, *project.root.parents)
+    depth = next((n for n, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+    names = ("../" * up + name for up in range(1, depth + 1) for name in pytest_settings(["tests"]))
+    return {name: file.read_bytes() for name in names if (file := project.root / name).is_file()}
 
 
 def _owner(project: Project, path: str) -> Member | None:
@@ -109,7 +177,7 @@ def _unrelated(project: Project, members: tuple[str, ...], wanted: list[str]) ->
     """The folders of the other members, which lie within the root's but are no part of it."""
     wanted = [*wanted, *(project.members[name].path for name in members if project.members[name].path != ".")]
     folders = (member.path for name, member in project.members.items() if name not in members)
-    prefixes = [path.partition("*")[0].rstrip("/") or "." for path in wanted]
+    prefixes = [re.split(r"/?[^/]*[*?]", path)[0] or "." for path in wanted]
     return tuple(f for f in folders if not any(within(path, f) or within(f, path) for path in prefixes))
 
 

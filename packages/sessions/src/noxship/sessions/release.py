@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 import noxship_envs
 import noxship_patches
+import noxship_testing
 from noxship import skips
 from noxship.context import Context, Failed, Session
 from noxship.outcomes import Outcome
@@ -70,7 +71,7 @@ class _Run:
         self._console.say(f"{doing} {draft.previous} -> {draft.version}")
         inputs = [pattern for step in self._plan.steps for pattern in step.inputs]
         problems = preflight.problems(draft, inputs, push=push, may_prompt=push and not self.rehearsal)
-        problems += noxship_patches.stale_locks(project)
+        problems += noxship_patches.stale_locks(project) + noxship_testing.strays(project)
         for stale in noxship_envs.stale_locks(project):
             # A machine that cannot build an environment may be unable to lock it, too.
             problems.append(replace(stale, warning=stale.id.replace("stale-lock:", "env-") in self._skips))
