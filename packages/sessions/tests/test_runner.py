@@ -10,6 +10,7 @@ from msgspec.structs import replace
 import noxship_testing
 from noxship.console import Console
 from noxship.gate import Gate
+from noxship.own_sessions import SessionStep
 from noxship.plan import Plan
 from noxship.runner import Runner
 from noxship_core import Finding, Result, Step, UserError
@@ -203,3 +204,9 @@ def test_random_edits_to_a_random_workspace_rerun_just_the_affected_suites(repo,
         chance.choice([repo.commit, lambda: None])()
         bench.run()
         assert sorted(bench.ran) == [f"test-{name}" for name in sorted(affected[path])], path
+
+
+def test_an_input_of_a_session_must_name_something(bench):
+    bench.steps.append(SessionStep("docs", inputs=["./a/", "dcos"]).step())
+    assert bench.run() == {"session-docs": "failed"}
+    assert "`dcos` of docs names nothing" in bench.outcomes[0].receipt.result.findings[0].message

@@ -1,12 +1,14 @@
 """A noxfile's own sessions as steps of the release."""
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 
 from msgspec import Struct
 
-from noxship_core import Finding, Result, Run, Step
+from noxship_core import Finding, Result, Run, Step, UserError
+from noxship_core.snapshot import Snapshot
 
 
 class SessionStep(Struct, frozen=True):
@@ -19,16 +21,23 @@ class SessionStep(Struct, frozen=True):
     """The noxship environment that it borrows, if any. It runs again when that changes."""
 
     def step(self) -> Step:
-        inputs = [self.inputs] if isinstance(self.inputs, str) else self.inputs
         return Step(
             name=f"session-{self.name}",
             description=f"Run the session {self.name} as a step of the release",
             action=self._run,
             needs=(f"env-{self.env}",) if self.env else (),
-            inputs=("noxfile.py", *(path.removeprefix("./").rstrip("/") or "." for path in inputs)),
+            inputs=("noxfile.py", *self._paths()),
         )
 
+    def _paths(self) -> list[str]:
+        given = [self.inputs] if isinstance(self.inputs, str | os.PathLike) else self.inputs
+        return [os.path.relpath(path or ".") for path in given]
+
     def _run(self, run: Run) -> Result:
+        snapshot = Snapshot(run.project)
+        for path in (path for path in self._paths() if not snapshot.files(path)):
+            cause = f"the input `{path}` of {self.name} names nothing, or only what git ignores"
+            raise UserError("noxfile.py", cause, "Give a path from the project's root.")
         # nox exits 0 for a session that skipped itself. Its report tells the difference.
         report = run.folder / "report.json"
         report.unlink(missing_ok=True)
