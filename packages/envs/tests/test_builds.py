@@ -151,6 +151,15 @@ def test_what_a_stand_in_lacks_comes_from_the_lock(lab, index, stand_in):
     assert [path.name for path in lab.site.glob("*.dist-info")] == ["alpha-1.0.dist-info"]
 
 
+def test_a_stand_in_counts_with_the_packages_that_it_borrows(lab, stand_in):
+    site = next(stand_in.glob("lib/*/site-packages"))
+    borrowed = site.rename(stand_in / "site-packages")
+    site.mkdir()
+    (site / "base.pth").write_text(f"{borrowed}\n")
+    assert lab.declare(f'stand-in = "{stand_in}/bin/python"\nrequirements = ["torch"]').lock().build() == {}
+    assert "torch 2.11" in lab.result.summary
+
+
 def test_a_stand_in_that_cannot_serve_is_refused_and_the_environment_kept(lab, monkeypatch):
     lab.declare("").lock().build()
     for path, cause in (("/nowhere/python", "is not a program"), (lab.result.outputs.python, "is part of")):

@@ -19,13 +19,14 @@ from noxship_envs.python_spec import requires_python
 _DESCRIBE = """
 import json, platform, site, sys, sysconfig
 user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+borrowed = [folder for folder in sys.path if folder.endswith("-packages")]  # as through a .pth file
 print("\\n" + json.dumps({
     "executable": sys.executable,
     "implementation": platform.python_implementation(),
     "version": platform.python_version(),
     "platform": sysconfig.get_platform(),
     "abi": sysconfig.get_config_var("SOABI"),
-    "folders": user + site.getsitepackages(),
+    "folders": list(dict.fromkeys(user + site.getsitepackages() + borrowed)),
 }))
 """
 # sh runs the second line, and Python takes it for a string. A plain `#!` cannot hold a path with spaces.
