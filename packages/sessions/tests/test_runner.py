@@ -102,6 +102,7 @@ def test_an_input_that_changes_meanwhile_leaves_no_receipt(bench, content):
     os.utime(bench.repo.root / "a/x", (0, 0))
     bench.add("test-a", lambda run: bench.repo.write({"a/x": content}) and None, inputs=("a",))
     assert bench.run() == {"test-a": "failed"}
+    assert not (bench.repo.root / ".nox/noxship/steps/test-a").exists()
     assert "a/x changed while it ran" in bench.outcomes[0].receipt.result.findings[0].message
     assert bench.problems() == ["test-a has no receipt"]
 

@@ -1,5 +1,6 @@
 """Brings steps up to date: reuses a receipt where it can, and runs the rest side by side."""
 
+import shutil
 import time
 from collections.abc import Collection, Mapping, Sequence
 from concurrent import futures
@@ -144,6 +145,7 @@ class Runner:
         seconds = round(time.monotonic() - start, 2)
 
         if keep and (changed := self._changed_meanwhile(step, stamps)):
+            shutil.rmtree(folder)  # Partial results are filed under the old fingerprint.
             keep, result = False, Result("its inputs changed", [*result.findings, _unsettled(step, changed)])
         receipt = Receipt(
             step=step.name, device=step.device, tree=tree, machine=here, result=result, seconds=seconds
