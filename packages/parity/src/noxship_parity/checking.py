@@ -9,10 +9,11 @@ from noxship_core import Result, Run, UserError
 from noxship_core.config import decode
 from noxship_core.errors import suggest
 from noxship_core.files import write_atomic
+from noxship_core.wording import counted
 from noxship_parity import jobs, measurements, report
 from noxship_parity.breakdowns import breakdown, quote
 from noxship_parity.config import PLACEHOLDERS, Check, Device
-from noxship_parity.diagnosis import Diagnosis, count
+from noxship_parity.diagnosis import Diagnosis
 from noxship_parity.jobs import Case, Job, Launcher
 from noxship_parity.layouts import BASELINE, Layout
 from noxship_parity.local import Local
@@ -144,7 +145,7 @@ def _result(name: str, check: Check, run: Run, verdicts: list[Verdict], device: 
         for state in ("failed", "passed", "skipped")
     )
     layouts, variants = failed | passed, check.combinations
-    summary = count(len(layouts), "layout") if compared else "the baseline"
+    summary = counted(len(layouts), "layout") if compared else "the baseline"
     summary += f" in {len(variants)} variants on {device}" if len(variants) > 1 else f" on {device}"
     summary += "".join(
         f", {len(some)} {word}" for word, some in [("failed", failed), ("skipped", skipped)] if some

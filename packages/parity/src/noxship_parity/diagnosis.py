@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from noxship_core import Finding, Project
 from noxship_core.files import digest
+from noxship_core.wording import counted, listing
 from noxship_parity.layouts import BASELINE, Layout, shared_dimensions
 from noxship_parity.verdicts import Comparison, Verdict
 
@@ -46,10 +47,8 @@ class Diagnosis:
         worst: dict[str, str] = {}
         for name, comparison, verdict in sorted(faults, key=lambda fault: -fault[1].error):
             worst.setdefault(name, f"{comparison.fault} ({_title(verdict)})")
-        shown = list(worst)[:WORST]
-        lines = [f"{name:{max(map(len, shown))}}  {worst[name]}" for name in shown]
-        if len(worst) > WORST:
-            lines.append(f"and {len(worst) - WORST} more")
+        width = max(map(len, list(worst)[:WORST]))
+        lines = [listing((f"{name:{width}}  {fault}" for name, fault in worst.items()), WORST)]
         total = len({name for verdict in self._verdicts for name in of(verdict)})
         what = f"{len(worst)} of {total} {kind} {'is' if len(worst) == 1 else 'are'} wrong"
         failed = [verdict for verdict in self._verdicts if any(c.fault for c in of(verdict).values())]
@@ -68,9 +67,7 @@ class Diagnosis:
             return Finding(
                 id, place, message, f"Mend it, and run `{rerun}`.", "\n".join(lines), waivable=False
             )
-        message = (
-            f"{what} in {len(layouts)} of {count(len(_layouts(self._ran)), 'layout')}{self._pattern(failed)}"
-        )
+        message = f"{what} in {len(layouts)} of {counted(len(_layouts(self._ran)), 'layout')}{self._pattern(failed)}"
         detail = "\n".join([*filter(None, lines), f"Layouts: {' '.join(map(str, layouts))}"])
         return Finding(id, place, message, f"Rerun the smallest with `{rerun}`.", detail)
 
@@ -97,12 +94,8 @@ class Diagnosis:
         if all_of_them:
             message = "the model can take none of the layouts, so nothing was compared"
             return Finding(f"empty:{self._name}", place, message, mend, detail, waivable=False)
-        message = f"the model cannot take {count(len(_layouts(skipped)), 'layout')}"
+        message = f"the model cannot take {counted(len(_layouts(skipped)), 'layout')}"
         return Finding(f"skipped:{self._name}", place, message, mend, detail, warning=True)
-
-
-def count(number: int, thing: str) -> str:
-    return f"{number} {thing}{'' if number == 1 else 's'}"
 
 
 def _layouts(verdicts: Sequence[Verdict]) -> list[Layout]:
