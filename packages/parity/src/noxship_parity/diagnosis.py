@@ -67,7 +67,8 @@ class Diagnosis:
             return Finding(
                 id, place, message, f"Mend it, and run `{rerun}`.", "\n".join(lines), waivable=False
             )
-        message = f"{what} in {len(layouts)} of {counted(len(_layouts(self._ran)), 'layout')}{self._pattern(failed)}"
+        ran = counted(len(_layouts(self._ran)), "layout")
+        message = f"{what} in {len(layouts)} of {ran}{self._pattern(failed)}"
         detail = "\n".join([*filter(None, lines), f"Layouts: {' '.join(map(str, layouts))}"])
         return Finding(id, place, message, f"Rerun the smallest with `{rerun}`.", detail)
 
