@@ -96,6 +96,7 @@ def test_variables_markers_and_one_process_a_file(repo, monkeypatch):
 def test_a_path_among_the_arguments_reaches_only_its_suite(repo):
     unit(repo, {"tests/test_a.py": PASSING, "tests/test_b.py": "1/0", "other/test_c.py": PASSING})
     assert run(repo, "test-unit", "tests/test_a.py::test_it").summary == "1 passed"
+    assert run(repo, "test-unit", f"{repo.root}/tests/test_a.py").summary == "1 passed"
     assert run(repo, "test-unit", "other").summary == "nothing selected"
 
 

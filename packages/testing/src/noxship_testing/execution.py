@@ -21,7 +21,8 @@ def run_suite(suite: Suite, run: Run) -> Result:
     targets, findings = _targets(suite, run, snapshot)
     options = list(run.arguments)
     if chosen := [word for word in options if _is_test_path(run, word)]:
-        targets, options = _narrowed(suite, targets, chosen), [word for word in options if word not in chosen]
+        options = [word for word in options if word not in chosen]
+        targets = _narrowed(suite, targets, [_from_root(run, word) for word in chosen])
     if not targets:
         return Result("nothing selected", findings)
 
@@ -76,10 +77,16 @@ def _is_test_path(run: Run, word: str) -> bool:
     return not word.startswith("-") and not takes_value and os.path.exists(run.project.root / path)  # noqa: PTH110
 
 
+def _from_root(run: Run, word: str) -> str:
+    """Editors give absolute paths. A test's name may hold slashes, which are no part of its path."""
+    path, *name = word.partition("::")
+    return os.path.relpath(run.project.root / path, run.project.root) + "".join(name)
+
+
 def _narrowed(suite: Suite, targets: list[str], chosen: list[str]) -> list[str]:
     """The part of what the user named that belongs to this suite."""
     narrowed = []
-    for word in map(os.path.normpath, chosen):
+    for word in chosen:
         path = word.partition("::")[0]
         if any(within(path, target) for target in targets):
             narrowed += [] if covered(path, suite.ignored) else [word]

@@ -57,7 +57,8 @@ def _run_steps(kind: str, names: list[str], context: Context, options: Namespace
     context.report(outcomes)
     results = (o.receipt.result for o in outcomes if o.receipt and o.step.kind == "test")
     if kind == "test" and arguments and not any(result.counts.get("passed") for result in results):
-        raise UserError(" ".join(arguments), "no test ran in any suite", "Check the arguments for pytest.")
+        mend = f"Check the arguments for pytest. What it printed is in {context.project.log_file('test-*')}."
+        raise UserError(" ".join(arguments), "no test ran in any suite", mend)
 
 
 KIND_SESSIONS = [
