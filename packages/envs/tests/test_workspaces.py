@@ -88,3 +88,15 @@ def test_a_patched_upstream_replaces_the_one_in_uv_lock(workspace, index):
     )
     assert workspace.build() == {}
     assert workspace.value("trainer", "PATCHED") == "True"
+
+
+def test_a_copy_of_a_folder_follows_its_sources(workspace):
+    repo = workspace.repo
+    project = repo.read("packages/low/pyproject.toml").replace("low", "copy_of")
+    repo.write({"lib/pyproject.toml": project, "lib/src/copy_of/__init__.py": "ANSWER = 1"})
+    edit(repo, "pyproject.toml", "[tool.uv.sources]", '[tool.uv.sources]\ncopy_of = { path = "lib" }')
+    edit(repo, "packages/low/pyproject.toml", "'alpha'", "'copy_of'")
+    assert workspace.lock().build() == {}
+    repo.write({"lib/src/copy_of/__init__.py": "ANSWER = 22"})
+    assert workspace.build() == {}
+    assert workspace.run("python", "-c", "import copy_of; print(copy_of.ANSWER)") == "22"

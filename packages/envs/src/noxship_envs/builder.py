@@ -14,7 +14,14 @@ from noxship_envs.conda import CondaLock
 from noxship_envs.conda_spec import conda_spec, environment_file
 from noxship_envs.config import Build
 from noxship_envs.declaration import Declaration
-from noxship_envs.distributions import Installed, conda_layer, distributions, python_layer, wheel_name
+from noxship_envs.distributions import (
+    Installed,
+    conda_layer,
+    copied_from_folders,
+    distributions,
+    python_layer,
+    wheel_name,
+)
 from noxship_envs.installers import Installers
 from noxship_envs.interpreter import Interpreter
 from noxship_envs.layout import Contents, Layout, remove
@@ -70,6 +77,7 @@ class Builder:
         after.packages = layer.identities() | {wheel_name(wheel): sha256(wheel) for wheel in wheels.values()}
         again = {name for name, was in before.packages.items() if after.packages.get(name, was) != was}
         again |= {package.name for package in damaged if package.layer == "python"}
+        again |= copied_from_folders(layout.site)
         layer.sync([*wheels.values(), *kept], beneath if self.stand_in else (), again)
 
         torch = distributions([layout.site]).get("torch") or beneath.get("torch")

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import json
 import os
 from collections.abc import Iterable
 from importlib.metadata import Distribution
@@ -29,6 +30,13 @@ def distributions(folders: Iterable[Path | str]) -> dict[str, Distribution]:
         if "Name" in (metadata := distribution.metadata):
             found.setdefault(package_name(metadata["Name"]), distribution)
     return found
+
+
+def copied_from_folders(site: Path) -> set[str]:
+    """Installed from a path and not editable. uv keeps such a copy when only its sources have changed."""
+    origins = {name: each.read_text("direct_url.json") for name, each in distributions([site]).items()}
+    folders = {name: json.loads(origin or "{}").get("dir_info") for name, origin in origins.items()}
+    return {name for name, folder in folders.items() if folder is not None and not folder.get("editable")}
 
 
 def wheel_name(wheel: Path) -> str:

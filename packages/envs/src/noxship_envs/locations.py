@@ -10,7 +10,8 @@ from noxship_core.files import digest
 from noxship_envs.pins import Pin
 
 _GIT_URL = re.compile(r"(git\+\w+://[^/\s]*/[^@#\s]*)(?:@([^#\s]+))?")
-_PATH = re.compile(r"^(-e |[\w.-]+ @ |)((?:file://|[./]).*?|(?<=-e )[^:]+?)(?= ;|$)")
+_PATH = re.compile(r"^(-e |[\w.-]+ @ |)((?:file://|[./]).*?|(?<=-e )[^:]+?|^[^-=@:;][^=@:;]*?)(?= ;|$)")
+"""uv writes a folder in the project as a bare `lib`, which it would then look for on an index."""
 _PASSWORD = re.compile(r"(?<=://)[^/@$]*:[^/@$]*@")
 
 
