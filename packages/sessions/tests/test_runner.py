@@ -211,3 +211,10 @@ def test_an_input_of_a_session_must_name_something(bench):
     bench.steps.append(SessionStep("docs", inputs=["./a/", "dcos"]).step())
     assert bench.run() == {"session-docs": "failed"}
     assert "`dcos` of docs names nothing" in bench.outcomes[0].receipt.result.findings[0].message
+
+
+def test_a_stale_lock_is_mended_by_lock_and_not_by_another_try(bench):
+    bench.add("env-a", lambda run: Result("", [Finding("stale-lock:a", "locks/a.txt", "is stale", "Lock.")]))
+    bench.add("test-a", failing)
+    bench.run("env-a", "test-a")
+    assert [outcome.mending_session for outcome in bench.outcomes] == ["lock", "test-a"]

@@ -48,7 +48,7 @@ class Context:
         self.console.outcomes(outcomes)
         if stuck := [outcome for outcome in outcomes if outcome.verdict in ("failed", "not run")]:
             first = next((outcome for outcome in stuck if outcome.verdict == "failed"), stuck[0])
-            self.console.next(self.project.command(first.step.name))
+            self.console.next(self.project.command(first.mending_session))
             raise Failed
 
     def job(self, name: str, needs: Collection[str] = ()) -> Run:

@@ -15,6 +15,12 @@ class Outcome(Struct, frozen=True):
     reused: bool = False
 
     @property
+    def mending_session(self) -> str:
+        """The session to type next, if it failed."""
+        findings = self.receipt.result.findings if self.receipt else ()
+        return "lock" if any(finding.id.startswith("stale-lock:") for finding in findings) else self.step.name
+
+    @property
     def cells(self) -> tuple[str, ...]:
         """Its row of the closing table."""
         how = "" if self.receipt is None else "reused" if self.reused else "ran"

@@ -90,8 +90,8 @@ class _Run:
         self._outcomes = self._context.perform(
             names, rerun=rerun, skips=self._skips, keep_going=self.rehearsal
         )
-        if failed := [outcome.step.name for outcome in self._outcomes if outcome.verdict == "failed"]:
-            self._stop("a step failed", self._context.project.command(failed[0]))
+        if failed := [outcome for outcome in self._outcomes if outcome.verdict == "failed"]:
+            self._stop("a step failed", self._context.project.command(failed[0].mending_session))
 
     def gate(self, draft: "Draft") -> "Evidence":
         """The gate reads the files on disk, so they must be the drafted commit's before and after."""
