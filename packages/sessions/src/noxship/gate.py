@@ -82,7 +82,7 @@ class Gate:
         if receipt is None or (receipt.step, receipt.device) != (step.name, step.device):
             return Standing(step, "missing", "has no receipt")
         if changed := differences(receipt.tree, self._fingerprints.tree(step)):
-            return Standing(step, "stale", f"{listed(self._down_to_files(step, changed))} changed", receipt)
+            return Standing(step, "stale", f"{listed(self._down_to_files(step, changed), 2)} changed", receipt)
         if findings := blocking(receipt.result.findings, self._project.waivers):
             return Standing(step, "failed", listed([finding.id for finding in findings]), receipt)
         return Standing(step, "passed", receipt.result.summary, receipt)
