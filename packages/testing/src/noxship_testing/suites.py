@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatch
+from itertools import chain
 
 from msgspec import Struct
 
@@ -66,7 +67,8 @@ def of(project: Project) -> list[Suite]:
     claimed = [*probes, *(path for name, paths in listed.items() for path in paths)]
     globs = [path for path in claimed if is_glob(path)]
     for name, paths in found.items():
-        if name not in listed and (left := tuple(p for p in paths if _holds_tests(project, p, claimed))):
+        left = tuple(path for path in paths if not claimed or _holds_tests(project, path, claimed))
+        if left and name not in listed:
             listed[name] = left
 
     graph, suites = project.graph, []
@@ -158,7 +160,7 @@ def _holds_tests(project: Project, path: str, claimed: Sequence[str] = ()) -> bo
 
 def _settings_above(project: Project) -> dict[str, object]:
     """pytest also looks above a project that lies below its repository's root."""
-    folders = (project.root, *project.root.parents)
+    folders = chain([project.root], project.root.parents)
     depth = next((n for n, folder in enumerate(folders) if (folder / ".git").exists()), 0)
     names = ("../" * up + name for up in range(1, depth + 1) for name in pytest_settings(["tests"]))
     return {name: file.read_bytes() for name in names if (file := project.root / name).is_file()}
