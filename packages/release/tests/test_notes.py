@@ -36,7 +36,7 @@ def test_the_tag_is_the_evidence_and_the_page_says_the_same(ready):
     ready.evidence = Evidence([receipt], {"lint": "no *network*"})
     ready.release()
     tag, page = repo.git("cat-file", "tag", "v0.2.0"), repo.read(".nox/noxship/notes/0.2.0.md")
-    assert "- parallel-q: passed on cuda: 31 layouts\n  - 31 layouts, 8 ranks\n  - tree: abc\n" in tag
+    assert "- parallel-q: passed on cuda: 31 layouts\n  - layouts: 31, ranks: 8\n  - tree: abc\n" in tag
     assert "Skipped steps\n- lint: no *network*\n" in tag
     assert "Waivers\n- bound:x: <b>noise</b> # more\n  - loss.py:3: 1 became 2\n" in tag
     assert "- locks/cpu.txt: sha256 " + hashlib.sha256(b"torch==2\n").hexdigest() in tag

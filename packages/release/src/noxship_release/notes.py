@@ -97,9 +97,9 @@ def _group(subject: str) -> str:
 def _step(receipt: Receipt) -> Iterator[str]:
     result, where = receipt.result, f" on {receipt.device}" if receipt.device else ""
     yield f"{receipt.step}: passed{where}: {result.summary}"
-    counts = [f"{number} {name}" for name, number in result.counts.items() if number]
-    if not all(count in result.summary for count in counts):
-        yield "\t" + ", ".join(counts)
+    counts = {name: number for name, number in result.counts.items() if number}
+    if not all(f"{number} {name}" in result.summary for name, number in counts.items()):
+        yield "\t" + ", ".join(f"{name}: {number}" for name, number in counts.items())
     yield from (f"\t{name}: {fact}" for name, fact in result.evidence.items())
 
 
