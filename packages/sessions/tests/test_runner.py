@@ -172,6 +172,15 @@ def test_steps_run_side_by_side(bench, monkeypatch):
     assert set(bench.run().values()) == {"passed"}
 
 
+def test_a_failure_shows_while_another_step_still_runs(bench, monkeypatch):
+    shown = threading.Event()
+    monkeypatch.setattr("noxship.runner.cores", lambda: 2)
+    monkeypatch.setattr(Console, "say", lambda self, text: text == "  here: is bad" and shown.set())
+    bench.add("guard", failing)
+    bench.add("test-slow", lambda run: None if shown.wait(30) else failing(run))
+    assert bench.run() == {"guard": "failed", "test-slow": "passed"}
+
+
 def test_a_need_that_does_not_exist(bench):
     bench.add("env-cpu")
     bench.add("test-a", needs=("env-cup",))

@@ -12,6 +12,8 @@ from noxship import github
 from noxship.outcomes import HEADINGS, Outcome
 from noxship_core import Finding, Project, UserError
 from noxship_core.errors import redact
+from noxship_core.findings import blocking
+from noxship_core.wording import listing
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -71,6 +73,12 @@ class Console:
                 self._progress.remove_task(self._tasks.pop(name))
             if how == "ran":
                 self.say(f"{name}: {self.paint(verdict, verdict)} in {time}: {summary}")
+
+    def preview(self, outcome: Outcome) -> None:
+        """Why a step failed, in brief. The full findings wait for the other steps, which may take long."""
+        findings = blocking(outcome.receipt.result.findings if outcome.receipt else [], self._project.waivers)
+        if findings:
+            self.say(textwrap.indent(listing((f"{f.place}: {f.message}" for f in findings), 5), "  "))
 
     def error(self, error: UserError) -> None:
         self.findings([Finding.of("", error)])

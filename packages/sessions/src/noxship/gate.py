@@ -82,7 +82,8 @@ class Gate:
         if receipt is None or (receipt.step, receipt.device) != (step.name, step.device):
             return Standing(step, "missing", "has no receipt")
         if changed := differences(receipt.tree, self._fingerprints.tree(step)):
-            return Standing(step, "stale", f"{listed(self._down_to_files(step, changed), 2)} changed", receipt)
+            culprits = listed(self._down_to_files(step, changed), 2)
+            return Standing(step, "stale", f"{culprits} changed", receipt)
         if findings := blocking(receipt.result.findings, self._project.waivers):
             return Standing(step, "failed", listed([finding.id for finding in findings]), receipt)
         return Standing(step, "passed", receipt.result.summary, receipt)

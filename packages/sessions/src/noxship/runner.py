@@ -62,8 +62,10 @@ class Runner:
                         waiting.remove(step)
                         running[pool.submit(self._perform, step)] = step
                     for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                        self._record(future.result())
+                        self._record(outcome := future.result())
                         del running[future]
+                        if running:
+                            self._console.preview(outcome)
             except BaseException:
                 with stopped_children():
                     pool.shutdown(cancel_futures=True)
