@@ -181,6 +181,18 @@ def test_a_failure_shows_while_another_step_still_runs(bench, monkeypatch):
     assert bench.run() == {"guard": "failed", "test-slow": "passed"}
 
 
+@pytest.mark.parametrize(
+    ("name", "seconds", "verdict"), [("test-a", "600", "not run"), ("env-a", "1", "passed")]
+)
+def test_a_run_that_has_failed_stops_a_slow_suite_but_no_build(bench, monkeypatch, name, seconds, verdict):
+    monkeypatch.setattr("noxship.runner.cores", lambda: 2)
+    monkeypatch.setattr("noxship.runner.PATIENCE_SECONDS", 0.05)
+    bench.add("guard", failing)
+    bench.add(name, lambda run: run.log.run(["sleep", seconds]) and None)
+    assert bench.run(keep_going=False) == {"guard": "failed", name: verdict}
+    assert (f"{name} has no receipt" in bench.problems()) == (verdict == "not run")
+
+
 def test_a_need_that_does_not_exist(bench):
     bench.add("env-cpu")
     bench.add("test-a", needs=("env-cup",))

@@ -19,6 +19,11 @@ from noxship_core.wording import listed
 
 Needs = Mapping[str, Receipt]
 
+PATIENCE_SECONDS = 30
+"""After a failure that ends the run, how long the steps under way have to earn their receipts."""
+
+_TOO_LATE = "an earlier step failed"
+
 
 class Runner:
     """One pass over the named steps and their needs.
@@ -61,15 +66,28 @@ class Runner:
                     for step in self._startable(waiting, list(running.values())):
                         waiting.remove(step)
                         running[pool.submit(self._perform, step)] = step
-                    for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                        self._record(outcome := future.result())
-                        del running[future]
+                    for future in self._finished(running):
+                        step = running.pop(future)
+                        stopped = isinstance(future.exception(), KeyboardInterrupt)
+                        outcome = Outcome(step, "not run", _TOO_LATE) if stopped else future.result()
+                        self._record(outcome)
                         if running:
                             self._console.preview(outcome)
             except BaseException:
                 with stopped_children():
                     pool.shutdown(cancel_futures=True)
                 raise
+
+    def _finished(self, running: Mapping[futures.Future[Outcome], Step]) -> set[futures.Future[Outcome]]:
+        """Wait for a step to end. A run that has given up stops slow ones, but never an hour's build."""
+        patient = not self._given_up() or any(step.kind == "env" for step in running.values())
+        if done := futures.wait(running, None if patient else PATIENCE_SECONDS, futures.FIRST_COMPLETED).done:
+            return done
+        with stopped_children():
+            return futures.wait(running).done
+
+    def _given_up(self) -> bool:
+        return not self._keep_going and any(o.verdict == "failed" for o in self._outcomes.values())
 
     def _startable(self, waiting: list[Step], running: list[Step]) -> list[Step]:
         started: list[Step] = []
@@ -91,8 +109,8 @@ class Runner:
             outcome = Outcome(step, "not run", f"needs {listed(unmet)}")
         elif all(needs) and (reused := self._reuse(step)):
             outcome = reused
-        elif not self._keep_going and any(o.verdict == "failed" for o in self._outcomes.values()):
-            outcome = Outcome(step, "not run", "an earlier step failed")
+        elif self._given_up():
+            outcome = Outcome(step, "not run", _TOO_LATE)
         else:
             return False
         self._record(outcome)
