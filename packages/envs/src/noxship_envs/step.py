@@ -55,7 +55,9 @@ def _audit(declaration: Declaration, built: Built, run: Run) -> Iterator[Fault]:
     for name, wheel in built.upstream_wheels.items():
         yield from trials.hidden_upstream(name, wheel)
         yield from file_audit.edited_upstream(run.upstream(name), wheel, built.site)
-    yield from trials.imports(declaration.config.imports)
+    # conda's bytecode is stale once installed. Where nothing else may write it, torch takes twice as long.
+    conda_torch = ["torch"] if "torch" in built.beneath and not built.environment.stand_in else []
+    yield from trials.imports(list(dict.fromkeys([*declaration.config.imports, *conda_torch])))
 
 
 def _broken_requirements(declaration: Declaration, built: Built) -> Iterator[Fault]:
