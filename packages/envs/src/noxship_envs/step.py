@@ -1,5 +1,6 @@
 """The step `env-NAME`: check the locks, build, repair, audit, and say what was built."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,7 +57,8 @@ def _audit(declaration: Declaration, built: Built, run: Run) -> Iterator[Fault]:
         yield from trials.hidden_upstream(name, wheel)
         yield from file_audit.edited_upstream(run.upstream(name), wheel, built.site)
     # conda's bytecode is stale once installed. Where nothing else may write it, torch takes twice as long.
-    conda_torch = ["torch"] if "torch" in built.beneath and not built.environment.stand_in else []
+    unwritten = os.environ.get("PYTHONDONTWRITEBYTECODE") and not built.environment.stand_in
+    conda_torch = ["torch"] if unwritten and "torch" in built.beneath else []
     yield from trials.imports(list(dict.fromkeys([*declaration.config.imports, *conda_torch])))
 
 
