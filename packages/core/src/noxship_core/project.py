@@ -88,6 +88,11 @@ class Project:
         return workspace.discover(self.root, self.pyproject)
 
     @cached_property
+    def pyprojects(self) -> set[str]:
+        """The paths of the root's and the members' pyproject.toml."""
+        return {"pyproject.toml", *(member.file("pyproject.toml") for member in self.members.values())}
+
+    @cached_property
     def graph(self) -> dict[str, set[str]]:
         """For each member, the siblings that it declares."""
         return workspace.dependency_graph(self.members)

@@ -16,10 +16,9 @@ _LOCKED_MEMBER = re.compile(rb'(?m)^version = "[^"]*"\n(?=source = \{ (?:editabl
 
 def readers(project: Project) -> dict[str, Callable[[Path], object]]:
     """For each file that a bump rewrites, the function that reads what a bump leaves alone."""
-    pyprojects = {"pyproject.toml", *(member.file("pyproject.toml") for member in project.members.values())}
     return {
         **dict.fromkeys(project.version_files, version_file),
-        **dict.fromkeys(pyprojects, partial(pyproject, siblings=project.members)),
+        **dict.fromkeys(project.pyprojects, partial(pyproject, siblings=project.members)),
         "uv.lock": uv_lock,
     }
 

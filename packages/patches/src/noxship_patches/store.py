@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from noxship_core.files import cache_folder, locked, write_atomic
-from noxship_core.git import Git
+from noxship_core.git import Git, nul_separated
 
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
@@ -122,9 +122,9 @@ class Store:
     def with_files(self, tree: str, files: Mapping[str, Blob | None]) -> str:
         """`tree` with these paths replaced or, for None, removed."""
         gone = Blob("0", "0" * 40)
-        lines = (f"{(blob or gone).mode} {(blob or gone).id}\t{path}\0" for path, blob in files.items())
+        lines = (f"{(blob or gone).mode} {(blob or gone).id}\t{path}" for path, blob in files.items())
         with self.index(tree) as git:
-            git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
+            git("update-index", "-z", "--index-info", stdin=nul_separated(lines))
             return git("write-tree")
 
     def nested(self, tree: str, folder: str) -> str:

@@ -47,7 +47,7 @@ def version_changes(project: Project, tree: Tree, old: Version, new: Version) ->
         path: version_files.replaced(path, content, str(new))
         for path, content in _version_files(project, tree).items()
     }
-    for path in _pyprojects(project) & tree.entries.keys():
+    for path in project.pyprojects & tree.entries.keys():
         edited[path] = pyprojects.bumped(path, tree.read(path).decode(), moving, old, new).encode()
     if "uv.lock" in tree.entries:
         edited["uv.lock"] = _uv_lock(tree.read("uv.lock"), moving, new)
@@ -70,13 +70,9 @@ def frozen_changes(project: Project, tree: Tree, placeholders: Mapping[str, obje
     return {f"{target}/{name}": files.get(name) for name in tree.below(target) | files}
 
 
-def _pyprojects(project: Project) -> set[str]:
-    return {"pyproject.toml", *(member.file("pyproject.toml") for member in project.members.values())}
-
-
 def _version_files(project: Project, tree: Tree) -> dict[str, bytes]:
     """A discovered file that git does not track is a build's output. A listed one must be there."""
-    paths = [path for path in project.version_files if path not in _pyprojects(project)]
+    paths = [path for path in project.version_files if path not in project.pyprojects]
     files = {path: tree.read(path) for path in paths if path in tree.entries}
     place = project.place("version.files")
     for path in (project.inside(path, "version.files") for path in project.version.files):
