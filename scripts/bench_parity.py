@@ -1,4 +1,4 @@
-"""The built-in workload with forked layouts, against one torchrun a layout.
+"""The built-in workload on ranks that are forked and reused, against one torchrun a layout.
 
     .nox/runner/bin/python scripts/bench_parity.py .nox/noxship/envs/cpu/venv/bin/python
     .nox/runner/bin/python scripts/bench_parity.py .nox/noxship/envs/cuda/venv/bin/python --device cuda
@@ -74,10 +74,10 @@ def main():
             Project(folder), folder, Log(folder / "log"), {"env-bench": receipt.as_stored()}, rerun=True
         )
         side(Local, check, options.device, run, layouts[-1:])  # Fills the disk cache and writes bytecode.
-        sides = {"import once, fork each layout": partial(side, Local, check)}
+        sides = {"import once, reuse the ranks": partial(side, Local, check)}
         if not options.fork_only:
             sides["one torchrun a layout"] = partial(
-                side, Torchrun, msgspec.structs.replace(check, fork=False)
+                side, Torchrun, msgspec.structs.replace(check, fork=False, reuse_ranks=False)
             )
         sides = {name: partial(call, options.device, run, layouts) for name, call in sides.items()}
         timing.compare(f"{len(layouts)} layouts", sides, options.rounds, warm_up=False)

@@ -97,6 +97,7 @@ def test_each_planted_bug_is_caught_and_its_parameters_are_marked(trainer):
         layouts = ["tp2", "pp2", "cp2"]
         variants.bug = ["none", "qk-norms", "sequence-norms", "tied-embeddings", "cp-scaling", "cp-keys"]
         options = { layers = 2, length = 32 }
+        reuse-ranks = true
     """)
     trainer.nox("-s", "parallel", fails=True)
     marked = {bug: (layouts, names - {"grad_norm"}) for bug, (layouts, names) in crosses(trainer).items()}
@@ -119,15 +120,17 @@ def test_each_planted_bug_is_caught_and_its_parameters_are_marked(trainer):
     }
 
 
-def test_a_crash_or_a_hang_fails_its_layout_and_shows_the_rank(trainer):
-    trainer.configure("""
+@pytest.mark.parametrize("reuse", ["false", "true"])
+def test_a_crash_or_a_hang_fails_its_layout_and_shows_the_rank(trainer, reuse):
+    trainer.configure(f"""
         workload = "mishaps:step"
-        layouts = ["tp2-dp2", "pp2", "pp3", "pp4", "cp2", "cp3"]
+        layouts = ["dp4", "pp4", "tp2-dp2", "cp3", "pp3", "dp2", "cp2", "pp2"]
         timeout = 4
+        reuse-ranks = {reuse}
     """)
-    assert "6 layouts on cpu (gloo), 5 failed" in trainer.nox("-s", "parallel", fails=True)
+    assert "8 layouts on cpu (gloo), 5 failed" in trainer.nox("-s", "parallel", fails=True)
     crash, hang = result(trainer)["findings"]
-    assert crash["message"] == "the step crashes in 4 of 6 layouts, which have no dimension in common"
+    assert crash["message"] == "the step crashes in 4 of 8 layouts, which have no dimension in common"
     assert re.match(rf"(?s){PP}: rank 1 .*the second stage broke", crash["detail"])
     assert re.search(r"rank-1 was at:\n.* in wait_for_a_file_that_never_comes", hang["detail"])
     page = trainer.read(".nox/noxship/steps/parallel-toy@cpu/report.html")
@@ -135,6 +138,22 @@ def test_a_crash_or_a_hang_fails_its_layout_and_shows_the_rank(trainer):
     assert "tp1-pp4-cp1-dp1: rank 3 " in page
     assert "tp1-pp1-cp3-dp1: only some ranks skipped" in page
     assert trainer.read("mlp.py") in (ROOT / "docs/parallel.md").read_text()
+
+
+def test_reused_ranks_keep_their_groups_and_free_their_models(trainer):
+    trainer.configure("""
+        workload = "watched:step"
+        layouts = ["tp2", "pp2", "cp2", "dp2", "pp4", "tp2-pp2"]
+        options = { length = 32 }
+        reuse-ranks = true
+    """)
+    assert "6 layouts on cpu (gloo)" in trainer.nox("-s", "parallel")
+    logs = trainer.root.glob(".nox/noxship/steps/parallel-toy@cpu/*/tp*/case/rank-1.log")
+    seen = {log.parts[-3]: json.loads(log.read_text().splitlines()[-1]) for log in logs}
+    pairs = [seen[layout] for layout in ("tp1-pp1-cp1-dp2", CP, PP, TP)]
+    assert [facts["layouts so far"] for facts in pairs] == [1, 2, 3, 4]
+    assert len({facts["groups"] for facts in pairs}) == 1
+    assert {facts["earlier models"] for facts in seen.values()} == {0}
 
 
 def test_an_import_that_initialises_cuda_needs_fork_off(trainer):

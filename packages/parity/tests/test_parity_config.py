@@ -69,6 +69,8 @@ def test_combinations_agree_with_brute_force_and_names_read_back():
         ('ranks = [2]\nworkload = "a:b"\nvariants = { tp = ["a"] }', "placeholder"),
         ('ranks = [2]\nworkload = "a:b"\nvariants = { mode = ["../a"] }', "variants"),
         ("ranks = [2]\nslurm = {}", "no effect"),
+        ('ranks = [2]\nreuse-ranks = true\ncommand = ["{out}"]', "`reuse-ranks` has no effect"),
+        ('ranks = [2]\nreuse-ranks = true\nlauncher = "slurm"', "`reuse-ranks` has no effect"),
         ('ranks = [2]\nenv = "gpu"\nlauncher = "slurm"', "not both"),
     ],
 )

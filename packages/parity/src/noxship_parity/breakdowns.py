@@ -12,7 +12,7 @@ from noxship_parity.jobs import Job
 from noxship_parity.verdicts import Breakdown
 
 _STACK = "Stack (most recent call first):\n"
-_WAITING = re.compile(r"[/\\]torch[/\\]distributed[/\\]|in _leave\b")
+_WAITING = re.compile(r"[/\\]torch[/\\]distributed[/\\]|in _finish\b")
 
 
 class Exit(Struct, frozen=True):

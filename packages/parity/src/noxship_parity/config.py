@@ -59,6 +59,7 @@ class Check(Table):
     launcher: Literal["local", "slurm"] = "local"
     slurm: Slurm | None = None
     fork: bool = True
+    reuse_ranks: bool | None = None
     jobs: Count | None = None
     timeout: Annotated[float, Meta(gt=0, le=1e6)] = 300
 
@@ -88,6 +89,11 @@ class Check(Table):
         return self.workload is None and self.command is None
 
     @property
+    def reuses_ranks(self) -> bool:
+        """Unasked, only for the built-in workload: another may not expect a second layout."""
+        return self.built_in if self.reuse_ranks is None else self.reuse_ranks
+
+    @property
     def matrix(self) -> list[Layout]:
         """The layouts to compare with the baseline, those with the most ranks first."""
         combined = combine(self.ranks, self.sizes.tp, self.sizes.pp, self.sizes.cp)
@@ -113,6 +119,8 @@ class Check(Table):
             raise ValueError("under Slurm, give `env` to ask for GPUs or `cpu-env` to ask for none, not both")
         if self.slurm and self.launcher != "slurm":
             raise ValueError('`slurm` has no effect without `launcher = "slurm"`')
+        if self.reuse_ranks and (self.command or self.launcher != "local"):
+            raise ValueError("`reuse-ranks` has no effect on a `command` or under Slurm")
 
     def _check_workload(self) -> None:
         if self.workload is not None and self.command is not None:

@@ -1,8 +1,9 @@
-"""A case is one layout in one variant. A job is the processes that run a layout's cases."""
+"""A case is one layout in one variant. A job is a layout's cases, and a shift is jobs on the same ranks."""
 
 import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
@@ -92,8 +93,10 @@ class Job(Struct, frozen=True):
         values = {**msgspec.structs.asdict(self.layout), "ranks": self.layout.ranks, "nodes": nodes}
         return fill_command(self.check, values | {"out": case.out} | case.variant, "command")
 
-    def write(self, processes: Sequence[Process], *, share_gpus: bool = False) -> None:
-        """Clear the cases' folders, and write what the worker reads."""
+    def write(
+        self, processes: Sequence[Process], *, share_gpus: bool = False, then: "Job | None" = None
+    ) -> None:
+        """Clear the cases' folders, and write what the worker reads. Its ranks go on with `then`."""
         for case in self.cases:
             shutil.rmtree(case.folder, ignore_errors=True)
             case.folder.mkdir(parents=True)
@@ -110,6 +113,7 @@ class Job(Struct, frozen=True):
             "processes": processes,
             "one_machine": self.check.launcher == "local",
             "share_gpus": share_gpus,
+            "next": then and str(then.file),
         }
         self.file.write_text(json.dumps(msgspec.to_builtins(description), indent=1))
 
@@ -129,6 +133,13 @@ def group(check: Check, device: Device, cases: Sequence[Case]) -> list[Job]:
         return [Job(check, device, [case]) for case in cases]
     layouts = dict.fromkeys(case.layout for case in cases)
     return [Job(check, device, [case for case in cases if case.layout == layout]) for layout in layouts]
+
+
+def shifts(check: Check, jobs: Sequence[Job]) -> list[list[Job]]:
+    """Ranks that stay keep their CUDA context, kernels and connections, which cost more than a step."""
+    if not check.reuses_ranks:
+        return [[job] for job in jobs]
+    return [list(shift) for _, shift in groupby(jobs, lambda job: job.layout.ranks)]
 
 
 def workload_of(check: Check) -> str:

@@ -6,13 +6,14 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import zip_longest
 from typing import IO
 
 from noxship_core import Environment, Run, UserError
 from noxship_core.processes import child, cores
 from noxship_parity import gpus
 from noxship_parity.config import Check, Device
-from noxship_parity.jobs import WORKER, Job, Process, variables_of, workload_of
+from noxship_parity.jobs import WORKER, Job, Process, shifts, variables_of, workload_of
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 LOCAL_VARIABLES = {
@@ -70,17 +71,22 @@ class Local:
         seats = Seats(len(self._gpus) or cores(), at_once)
         # Two copies of a script may well want the same port or file, unless its owner says otherwise.
         most = at_once if self._check.command else len(jobs)
-        waiting, running = list(jobs), dict[str, Job]()
+        waiting, running = shifts(self._check, jobs), dict[str, list[Job]]()
         while waiting or running:
             while waiting and len(running) < most:
-                if not (taken := seats.take(file := str(waiting[0].file), waiting[0].layout.ranks)):
+                first = waiting[0][0]
+                if not (taken := seats.take(file := str(first.file), first.layout.ranks)):
                     break
                 running[file] = waiting.pop(0)
                 self._start(running[file], taken)
             if not (reply := self._replies.readline()):
                 raise self._error("lost the process that forks the layouts")
-            del seats.taken[file := json.loads(reply)]
-            yield running.pop(file)
+            file, goes_on = json.loads(reply)
+            yield running[file].pop(0)
+            if not goes_on:
+                del seats.taken[file]
+                if rest := running.pop(file):  # A job broke down, so those after it need new ranks.
+                    waiting.insert(0, rest)
 
     def processes(self, job: Job, variables: dict[str, str]) -> list[Process]:
         if self._check.command:
@@ -96,12 +102,13 @@ class Local:
             for rank in range(ranks)
         ]
 
-    def _start(self, job: Job, seats: list[int]) -> None:
+    def _start(self, shift: list[Job], seats: list[int]) -> None:
         selectors = [self._gpus[seat].selector for seat in seats] if self._gpus else []
-        processes = self.processes(job, {gpus.VISIBLE: ",".join(selectors)})
-        job.write(processes, share_gpus=0 < len(selectors) < job.layout.ranks)
+        for job, then in zip_longest(shift, shift[1:]):
+            processes = self.processes(job, {gpus.VISIBLE: ",".join(selectors)})
+            job.write(processes, share_gpus=0 < len(selectors) < job.layout.ranks, then=then)
         with suppress(BrokenPipeError):  # The missing reply reports it.
-            self._requests.write(f"{json.dumps(str(job.file))}\n".encode())
+            self._requests.write(f"{json.dumps(str(shift[0].file))}\n".encode())
 
     @contextmanager
     def _server(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:

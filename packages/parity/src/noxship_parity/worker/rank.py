@@ -1,10 +1,11 @@
-"""One rank of one layout: call the workload for each variant and write what it reported.
+"""One rank of a shift: call the workload for each layout and variant, and write what it reported.
 
 A rank measures its own shards against the baseline's file, so only sums travel back to noxship.
 """
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import json
 import os
@@ -18,7 +19,7 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 
-from .supervisor import log_to
+from .supervisor import FINISHED, log_to
 
 SLURM_NAMES = {"RANK": "SLURM_PROCID", "LOCAL_RANK": "SLURM_LOCALID", "WORLD_SIZE": "SLURM_NTASKS"}
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
@@ -43,7 +44,7 @@ class Rank:
         self.dtype = DTYPES[self.variant.get("dtype", "fp32")]
         self.options: dict[str, Any] = job["options"]
         self._scalars: dict[str, str] = {}
-        self._shards: list[dict[str, Any]] = []
+        self._shards: list[tuple[dict[str, Any], torch.Tensor]] = []
         self._baseline: dict[str, torch.Tensor] = {}
         if self.ranks > 1:
             self._baseline = torch.load(case["baseline"], mmap=True, weights_only=True)
@@ -78,18 +79,11 @@ class Rank:
             self._baseline[name][box] = shard
         full = self._baseline.get(name)
         known = full is not None and list(full.shape) == shape
-        expected = self._baseline[name][box].to(shard.device) if known else torch.zeros_like(shard)
-        self._shards.append(
-            {
-                "name": name,
-                "shape": shape,
-                "offset": offset,
-                "size": size,
-                "norm": repr(_norm(shard)),
-                "distance": repr(_norm(shard - expected)),
-                "baseline": repr(_norm(expected)),
-            }
-        )
+        expected = self._baseline[name][box] if known else torch.zeros_like(shard)
+        expected = expected.to(shard.device, non_blocking=True)
+        # The norms are read at the end. On a shared GPU, every wait costs a turn of all the ranks.
+        norms = torch.stack([_norm(shard), _norm(shard - expected), _norm(expected)])
+        self._shards.append(({"name": name, "shape": shape, "offset": offset, "size": size}, norms))
 
     def skip(self, reason: str) -> NoReturn:
         """Say that the model cannot take this layout. Every rank must say so."""
@@ -107,39 +101,49 @@ def rank(job_file: str) -> None:
     for name, slurm_name in SLURM_NAMES.items():
         if name not in os.environ:
             os.environ[name] = os.environ[slurm_name]
-    folder, index = Path(job_file).parent, os.environ["RANK"]
-    log_to(str(folder / f"rank-{index}.log"))
+    index = os.environ["RANK"]
     # A rank that is stopped for hanging, or that dies in native code, logs its stack.
     faulthandler.enable()
     faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
-    try:
-        _run_cases(json.loads(Path(job_file).read_text()), folder)
-    except BaseException:
-        traceback.print_exc()
-        with contextlib.suppress(FileExistsError), (folder / "first-crash").open("x") as file:
-            file.write(index)
-        os._exit(1)
+    device = None
+    while job_file:
+        folder = Path(job_file).parent
+        log_to(str(folder / f"rank-{index}.log"))
+        try:
+            job = json.loads(Path(job_file).read_text())
+            workload = load_workload(job["workload"])
+            device = device or _join(job, folder)
+            _run_cases(workload, job, device)
+            _finish(folder, last=not job["next"])
+        except BaseException:
+            traceback.print_exc()
+            with contextlib.suppress(FileExistsError), (folder / "first-crash").open("x") as file:
+                file.write(index)
+            os._exit(1)
+        job_file = job["next"]
     os._exit(0)  # An orderly exit would wait for communicators, which nobody needs again.
 
 
-def _run_cases(job: dict[str, Any], folder: Path) -> None:
-    workload = load_workload(job["workload"])
-    device = _join(job, folder)
-    store = dist.distributed_c10d._get_default_store()
-    index, ranks = dist.get_rank(), dist.get_world_size()
+def _run_cases(workload: Callable[[Rank], None], job: dict[str, Any], device: torch.device) -> None:
     for case in job["cases"]:
         report = _run(workload, Rank(job, case, device), case)
-        Path(case["folder"], f"rank-{index}.json").write_text(json.dumps(report))
-    _leave(store, index, ranks)
+        Path(case["folder"], f"rank-{dist.get_rank()}.json").write_text(json.dumps(report))
 
 
-def _leave(store: dist.Store, index: int, ranks: int) -> None:
-    """Stay while a peer may still read from this rank. Rank 0 may host the store, so it goes last."""
-    store.set(f"noxship/done/{index}", "")
-    store.wait([f"noxship/done/{peer}" for peer in range(ranks)])
-    store.set(f"noxship/left/{index}", "")
-    if index == 0:
-        store.wait([f"noxship/left/{peer}" for peer in range(ranks)])
+def _finish(folder: Path, last: bool) -> None:
+    """Stay while a peer may still read from this rank. Rank 0 may host the store, so it leaves last."""
+    store = dist.PrefixStore(f"noxship/{folder}", dist.distributed_c10d._get_default_store())
+    index, peers = dist.get_rank(), range(dist.get_world_size())
+    store.set(f"done/{index}", "")
+    store.wait([f"done/{peer}" for peer in peers])
+    if last:
+        store.set(f"left/{index}", "")
+        if index == 0:
+            store.wait([f"left/{peer}" for peer in peers])
+    else:
+        (folder / FINISHED).touch()
+        gc.collect()  # Models are cycles of references, and the next layout needs their memory.
+        torch.cuda.empty_cache()
 
 
 def _run(workload: Callable[[Rank], None], rank: Rank, case: dict[str, Any]) -> dict[str, Any]:
@@ -149,7 +153,11 @@ def _run(workload: Callable[[Rank], None], rank: Rank, case: dict[str, Any]) -> 
         return {"skipped": str(skipped)}
     if rank.ranks == 1:
         torch.save(rank._baseline, case["baseline"])
-    return {"scalars": rank._scalars, "shards": rank._shards}
+    shards = [
+        place | dict(zip(("norm", "distance", "baseline"), map(repr, norms.tolist()), strict=True))
+        for place, norms in rank._shards
+    ]
+    return {"scalars": rank._scalars, "shards": shards}
 
 
 def _join(job: dict[str, Any], folder: Path) -> torch.device:
@@ -174,5 +182,5 @@ def _join(job: dict[str, Any], folder: Path) -> torch.device:
     return device
 
 
-def _norm(tensor: torch.Tensor) -> float:
-    return float(torch.linalg.vector_norm(tensor, dtype=torch.float64))
+def _norm(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.linalg.vector_norm(tensor, dtype=torch.float64)

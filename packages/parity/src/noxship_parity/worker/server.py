@@ -1,6 +1,7 @@
-"""Import torch and the workload once, then fork a supervisor for each job.
+"""Import torch and the workload once, then fork a supervisor for each shift of jobs.
 
-Standard input brings one job file a line; standard output returns the file when its job is over.
+Standard input brings the file of each shift's first job, one a line. Whenever a job is over, standard
+output returns that file and whether the shift goes on.
 The end of the input, which also comes when noxship is killed, stops everything.
 """
 
@@ -11,6 +12,7 @@ import select
 import signal
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 
 from . import supervisor
@@ -24,6 +26,10 @@ def serve(workload: str) -> None:
         preload(workload)
     print("ready", file=replies)
     supervisor.exit_on_sigterm()
+
+    def reply(first: str, goes_on: bool) -> None:
+        replies.write(json.dumps([first, goes_on]) + "\n")
+
     running: dict[int, str] = {}
     unread = b""
     try:
@@ -32,11 +38,12 @@ def serve(workload: str) -> None:
                 if not (received := os.read(0, 1 << 16)):
                     return
                 *lines, unread = (unread + received).split(b"\n")
-                for job in map(json.loads, lines):
-                    running[supervisor.fork(supervisor.supervise, Path(job))] = job
+                for first in map(json.loads, lines):
+                    shift = supervisor.Shift(Path(first), on_next=partial(reply, first, True))
+                    running[supervisor.fork(supervisor.supervise, shift)] = first
             for pid in list(running):
                 if os.waitpid(pid, os.WNOHANG)[0]:
-                    print(json.dumps(running.pop(pid)), file=replies)
+                    reply(running.pop(pid), False)
     except Exception:
         traceback.print_exc()
     finally:

@@ -1,4 +1,4 @@
-"""Run one job's processes to their end or their time limit, and leave none behind."""
+"""Run a shift's processes to their end or their time limit, and leave none behind."""
 
 import contextlib
 import ctypes
@@ -13,28 +13,52 @@ from pathlib import Path
 from typing import Any
 
 POLL_SECONDS = 0.01
+TICK_SECONDS = 0.1
 GRACE_SECONDS = 2
+FINISHED = "finished"
+"""The file that ranks leave in a job's folder when all of them are through with it."""
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def supervise(job_file: Path, on_timeout: Callable[[], None] = lambda: None) -> None:
+class Shift:
+    """Jobs that the same processes run in turn. Each has its own logs, time limit and `exit.json`."""
+
+    def __init__(self, first: Path, on_next: Callable[[], None] = lambda: None) -> None:
+        self._on_next = on_next
+        self._begin(first)
+
+    def catch_up(self) -> None:
+        """Move to the job that the ranks are at. None of them goes on before all have finished."""
+        while self.job["next"] and self.file.with_name(FINISHED).exists():
+            self.end({})
+            self._begin(Path(self.job["next"]))
+            self._on_next()
+
+    def end(self, how: dict[str, Any]) -> None:
+        self.file.with_name("exit.json").write_text(json.dumps(how))
+
+    def _begin(self, file: Path) -> None:
+        self.file, self.job = file, json.loads(file.read_text())
+        self.deadline = time.monotonic() + self.job["timeout"]
+
+
+def supervise(shift: Shift, on_timeout: Callable[[], None] = lambda: None) -> None:
     """Write `exit.json`: the first process that failed and its status, or that time ran out."""
     exit_on_sigterm()
     _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
     adopt_orphans()
-    job = json.loads(job_file.read_text())
-    running: dict[int, str] = {}
+    running: dict[int, int] = {}
     try:
-        for process in job["processes"]:
-            running[fork(_become, job_file, process)] = process["log"]
-        ended = _wait(running, job["timeout"])
+        for index, process in enumerate(shift.job["processes"]):
+            running[fork(_become, shift.file, process)] = index
+        ended = _wait(running, shift)
         if ended.get("timed_out"):
             on_timeout()
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _stop(list(running))
-    job_file.with_name("exit.json").write_text(json.dumps(ended))
+    shift.end(ended)
 
 
 def exit_on_sigterm() -> None:
@@ -104,24 +128,29 @@ def _become(job_file: Path, process: dict[str, Any]) -> None:
     rank(str(job_file))
 
 
-def _wait(running: dict[int, str], seconds: float) -> dict[str, Any]:
+def _wait(running: dict[int, int], shift: Shift) -> dict[str, Any]:
     """Blocks rather than polls, so as to see who failed first: its peers fail moments later."""
 
-    def expire(*_: object) -> None:
-        raise TimeoutError
+    def tick(*_: object) -> None:
+        shift.catch_up()
+        if time.monotonic() > shift.deadline:
+            raise TimeoutError
+        signal.setitimer(signal.ITIMER_REAL, TICK_SECONDS)
 
-    signal.signal(signal.SIGALRM, expire)
+    signal.signal(signal.SIGALRM, tick)
+    index, status = 0, 0
     try:
-        signal.setitimer(signal.ITIMER_REAL, seconds)
-        while running:
-            pid, status = os.wait()
-            if (log := running.pop(pid, None)) and status:
-                return {"status": os.waitstatus_to_exitcode(status), "log": log}
-        return {}
+        tick()
+        while running and not status:
+            pid, code = os.wait()
+            if pid in running:
+                index, status = running.pop(pid), os.waitstatus_to_exitcode(code)
     except TimeoutError:
         return {"timed_out": True}
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    shift.catch_up()
+    return {"status": status, "log": shift.job["processes"][index]["log"]} if status else {}
 
 
 def _stop(running: list[int]) -> None:

@@ -49,8 +49,8 @@ class Attention(torch.nn.Module):
             # Its backward pass returns to each rank the summed gradient of its keys and values.
             joined = gather_from_sequence_parallel_region(torch.cat([key, value], -1), group=group)
             key, value = joined.chunk(2, -1)
-        positions = zigzag(len(key), group.size())
-        visible = (positions[group.rank(), :, None] >= positions.flatten()).to(query.device)
+        positions = zigzag(len(key), group.size(), key.device)
+        visible = positions[group.rank(), :, None] >= positions.flatten()
         repeats = query.shape[2] // key.shape[2]
         key, value = (each.repeat_interleave(repeats, 2) for each in (key, value))
         q, k, v = (each.permute(1, 2, 0, 3) for each in (query, key, value))
@@ -59,7 +59,7 @@ class Attention(torch.nn.Module):
         return (weights @ v).permute(2, 0, 1, 3).flatten(2)
 
 
-def zigzag(length: int, cp: int) -> torch.Tensor:
+def zigzag(length: int, cp: int, device: torch.device) -> torch.Tensor:
     """Row r holds CP rank r's positions: chunk r from the front and chunk r from the back."""
-    chunks = torch.arange(length).view(2 * cp, -1)
+    chunks = torch.arange(length, device=device).view(2 * cp, -1)
     return torch.cat([chunks[:cp], chunks[cp:].flip(0)], dim=1)

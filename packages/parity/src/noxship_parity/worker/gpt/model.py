@@ -14,15 +14,14 @@ from megatron.core.transformer.transformer_block import (
 
 from ..rank import Rank
 from .cpu import stand_in_for_cuda
+from .groups import arrange
 from .layers import Attention, Norm, SequenceNorm
 from .shape import Shape
 from .weights import Placed, fill, place
 
 
 def build_model(rank: Rank, shape: Shape, per_token: bool) -> tuple[GPTModel, list[Placed]]:
-    # A layout's variants run in the same processes, and share the groups.
-    if not parallel_state.model_parallel_is_initialized():
-        _initialize(rank, shape)
+    _initialize(rank, shape)
     config = _config(rank, shape, per_token)
     model = GPTModel(
         config,
@@ -46,12 +45,7 @@ def build_model(rank: Rank, shape: Shape, per_token: bool) -> tuple[GPTModel, li
 def _initialize(rank: Rank, shape: Shape) -> None:
     if rank.device.type == "cpu":
         stand_in_for_cuda()
-    parallel_state.initialize_model_parallel(
-        tensor_model_parallel_size=rank.tp,
-        pipeline_model_parallel_size=rank.pp,
-        context_parallel_size=rank.cp,
-        create_gloo_process_groups=False,
-    )
+    arrange(rank.tp, rank.pp, rank.cp)
     if rank.device.type == "cuda":
         model_parallel_cuda_manual_seed(shape.seed)
 

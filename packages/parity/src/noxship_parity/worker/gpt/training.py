@@ -13,6 +13,7 @@ from megatron.core.pipeline_parallel import get_forward_backward_func
 
 from ..rank import Rank
 from .batch import Batch, microbatches
+from .groups import group_of
 from .loss import policy_loss
 from .model import build_model
 from .shape import read_shape
@@ -57,19 +58,13 @@ def _report_scalars(rank: Rank, sums: list[torch.Tensor], parameters: list[Place
     if sums and first_of_tp:
         totals[:5] = torch.stack(sums).cpu().double().sum(0)
     if parallel_state.get_data_parallel_rank(with_context_parallel=True) == 0:
-        for placed in parameters:
-            tied_copy = getattr(placed.parameter, "shared", False)
-            if (first_of_tp or placed.split) and not tied_copy:
-                totals[5] += placed.parameter.main_grad.square().sum().item()
-    dist.all_reduce(totals, group=_everyone())
+        own = (placed.parameter for placed in parameters if first_of_tp or placed.split)
+        untied = (parameter for parameter in own if not getattr(parameter, "shared", False))
+        totals[5] = float(sum(parameter.main_grad.square().sum().double() for parameter in untied))
+    # On gloo: one more NCCL communicator would cost more than the whole step.
+    dist.all_reduce(totals, group=group_of(tuple(range(rank.ranks)), "gloo"))
     loss, weight, log_probs, entropy, tokens, squares = totals.tolist()
     rank.scalar("loss", loss / weight)
     rank.scalar("grad_norm", squares**0.5)
     rank.scalar("log_probs", log_probs / tokens)
     rank.scalar("entropy", entropy / tokens)
-
-
-@functools.cache
-def _everyone() -> dist.ProcessGroup:
-    """On gloo: one more NCCL communicator would cost more than the whole step."""
-    return dist.new_group(backend="gloo")

@@ -1,0 +1,36 @@
+"""Megatron's process groups, for ranks that run one layout after another."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+from unittest.mock import patch
+
+import torch.distributed as dist
+from megatron.core import parallel_state
+
+# `destroy_model_parallel` forgets some of these, such as the ranks that hold the embedding.
+_UNSET = {name: None for name, value in vars(parallel_state).items() if value is None}
+_NEW_GROUP = dist.new_group
+
+
+@functools.lru_cache(maxsize=1)  # A layout's variants need it once.
+def arrange(tp: int, pp: int, cp: int) -> None:
+    """Megatron decides who belongs to each group. The same members get the same group again."""
+    vars(parallel_state).update(_UNSET)
+    with patch.object(dist, "new_group", _new_group):
+        parallel_state.initialize_model_parallel(
+            tensor_model_parallel_size=tp,
+            pipeline_model_parallel_size=pp,
+            context_parallel_size=cp,
+            create_gloo_process_groups=False,
+        )
+
+
+@functools.cache
+def group_of(members: tuple[int, ...], backend: str | None) -> dist.ProcessGroup:
+    """Connecting a NCCL group takes longer than a step, and holds GPU memory until the rank ends."""
+    return _NEW_GROUP(list(members), backend=backend)
+
+
+def _new_group(ranks: Sequence[int], backend: str | None = None, **_: Any) -> dist.ProcessGroup:
+    return group_of(tuple(ranks), backend)
