@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -62,11 +63,25 @@ def test_an_own_session_borrows_an_environment_and_becomes_a_step(workspace):
     assert ran(workspace.nox("-s", "ship-session-test")) == ["session-test"]
 
 
-def test_sigterm_ends_the_tests_and_a_second_nox_waits_its_turn(workspace):
+@pytest.fixture
+def pipe(workspace):
+    """The suite `other` holds this open for as long as it runs, which is for ever."""
     os.mkfifo(pipe := workspace.root / ".nox" / "pipe")
     hang = f"import time\npipe = open({str(pipe)!r}, 'w')\ntime.sleep(600)\n"
     workspace.write({"packages/other/tests/test_other.py": hang})
+    return pipe
 
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_workers_of_a_parallel_nox_end_with_it(workspace, pipe, number):
+    command = [sys.executable, "-m", "nox", "-j", "2", "-s", "test-other", "test-base"]
+    with subprocess.Popen(command, cwd=workspace.root) as nox, pipe.open() as held_by_pytest:
+        nox.send_signal(number)
+        assert select.select([held_by_pytest], [], [], 60)[0]
+        assert held_by_pytest.read() == ""
+
+
+def test_sigterm_ends_the_tests_and_a_second_nox_waits_its_turn(workspace, pipe):
     def start():
         command = [sys.executable, "-m", "nox", "-s", "test-other"]
         return subprocess.Popen(command, cwd=workspace.root, stdout=subprocess.PIPE, text=True)

@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -73,6 +74,18 @@ def stopped_children() -> Iterator[None]:
     _end(list(_children))
     yield
     _stopping.clear()
+
+
+def end_with_parent() -> None:
+    """Send this process SIGTERM once its parent is gone."""
+    parent, main = os.getppid(), threading.get_ident()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        signal.pthread_kill(main, signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def pause(seconds: float) -> None:

@@ -13,6 +13,7 @@ from noxship import sessions
 from noxship.context import Context, Failed, Session
 from noxship.own_sessions import SessionStep
 from noxship_core import Environment, Project, UserError
+from noxship_core.processes import end_with_parent
 
 if TYPE_CHECKING:
     import nox
@@ -81,6 +82,8 @@ def _add(name: str, session: Session, context: Context) -> None:
         try:
             with context.explained():
                 _refuse_install_only(nox_session, context.project)
+                if nox_session._runner.global_config.parallel_worker:
+                    end_with_parent()  # `nox -j` dies of SIGTERM without a word to its workers.
                 session.run(context, _parse(session, context.project, nox_session.posargs))
         except Failed:
             nox_session.error()
