@@ -6,18 +6,16 @@ from collections import Counter
 from noxship.init.notes import Note, Place, Topic
 from noxship.init.recipe import version_in
 from noxship.init.repository import Repository
+from noxship_core import version_files
 from noxship_core.versions import VersionConfig
 from noxship_core.workspace import setting
 
-_VERSION = r"""v?(\d[\w.+!-]*)"""
-_ASSIGNED = rf"""\s*=\s*["']{_VERSION}["']"""
-_HOLDERS = {
-    r"setup\.py": rf"\b(?i:_*version_*){_ASSIGNED}",
-    r"setup\.cfg": rf"(?m)^version *= *{_VERSION}",
-    r"(src/)?\w+/(__init__|__about__|_*version_*)\.py": rf"(?m)^__version__(?: *: *\w+)?{_ASSIGNED}",
-    r"((src/)?\w+/)?(VERSION|VERSION\.txt|version\.txt)": rf"\A\s*{_VERSION}\s*\Z",
-}
-"""For each name that a file may have within a member, where the version is in it."""
+_HOLDERS = re.compile(
+    r"setup\.(py|cfg)"
+    r"|(src/)?\w+/(__init__|__about__|_*version_*)\.py"
+    r"|((src/)?\w+/)?(VERSION|VERSION\.txt|version\.txt)"
+)
+"""The names, within a member, of the files that may hold a version."""
 
 
 def find(repository: Repository, notes: list[Note]) -> tuple[str | None, dict[str, object]]:
@@ -26,11 +24,10 @@ def find(repository: Repository, notes: list[Note]) -> tuple[str | None, dict[st
     holders = {}
     for file in repository.files:
         inner = [file.removeprefix(member.file("")) for member in members if file.startswith(member.file(""))]
-        for name, pattern in _HOLDERS.items():
-            if any(re.fullmatch(name, path) for path in inner or [file]):
-                text = repository.text(file)
-                if found := re.search(pattern, text):
-                    holders[Place(file, text.count("\n", 0, found.start(1)) + 1)] = found[1]
+        if any(map(_HOLDERS.fullmatch, inner or [file])):
+            content = (repository.root / file).read_bytes()
+            for start, end in version_files.spans(file, content)[:1]:
+                holders[Place(file, content.count(b"\n", 0, start) + 1)] = content[start:end].decode()
     stated = (setting(member.pyproject, "project.version") for member in members)
     current = next(filter(None, [*stated, *holders.values()]), None)
     if current is None:
