@@ -130,10 +130,15 @@ def test_a_shallow_clone_that_hides_the_tag_is_an_error(released, guard):
     assert len(guard(shallow).findings) == 1
 
 
-def test_a_shallow_clone_passes_only_if_its_remote_has_no_release(repo, guard):
+def test_a_shallow_clone_passes_only_if_its_remote_has_no_release(repo, guard, monkeypatch):
     repo.commit(), repo.commit()
     shallow = clone(repo, "--depth=1")
     assert "no release yet" in guard(shallow).summary
+    monkeypatch.setattr("noxship_core.git.PATIENCE_SECONDS", 0.1)
+    shallow.git("config", "protocol.ext.allow", "always")
+    shallow.git("remote", "set-url", "origin", "ext::sleep 600")
+    with pytest.raises(UserError, match="shallow"):
+        guard(shallow)
     shallow.git("remote", "remove", "origin")
     with pytest.raises(UserError, match="shallow"):
         guard(shallow)

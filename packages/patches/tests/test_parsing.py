@@ -149,9 +149,9 @@ def test_whatever_git_writes_leads_to_the_same_tree(seed):
     names, empty = chance.sample(NAMES, 5), store.git("mktree")
     modes = ["100644"] * 3 + ["100755"]
     before, after = (
-        store.with_files(
+        store.git.with_files(
             empty,
-            {n: store.write(content(t), chance.choice(modes)) for n, t in zip(side, texts, strict=True)},
+            {n: store.git.blob(content(t), chance.choice(modes)) for n, t in zip(side, texts, strict=True)},
         )
         for side in (names[:4], [*names[:3], names[4]])
     )

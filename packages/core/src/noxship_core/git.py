@@ -2,12 +2,34 @@
 
 import os
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 
+from msgspec import Struct
+
 from noxship_core.errors import UserError
-from noxship_core.processes import inherited
+from noxship_core.processes import child, inherited
+
+FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+
+PATIENCE_SECONDS = 4
+"""How long a remote has to answer a question that nobody is watching."""
+
+_NO_PROMPTS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+}
+
+
+class Blob(Struct, frozen=True):
+    """What a tree holds at a path."""
+
+    mode: str
+    id: str
 
 
 class Git:
@@ -35,6 +57,30 @@ class Git:
         done = self.run("check-ignore", "-z", "--stdin", stdin=nul_separated(paths))
         return os.fsdecode(done.stdout).split("\0")[:-1]
 
+    def files(self, tree: str) -> dict[str, Blob]:
+        """What a tree holds within this folder, by path."""
+        entries = (entry.partition("\t") for entry in self.paths("ls-tree", "-r", "-z", tree))
+        return {path: Blob(*head.split()[::2]) for head, _, path in entries}
+
+    def contents(self, blobs: Sequence[Blob | None]) -> list[bytes]:
+        """Read by one process. Empty for a submodule and for None."""
+        ids = [blob.id if blob and blob.mode != SUBMODULE else "" for blob in blobs]
+        wanted = "".join(f"{each}\n" for each in ids if each).encode()
+        stream = BytesIO(self.output("cat-file", "--batch=%(objectsize)", "--buffer", stdin=wanted))
+        return [stream.read(int(stream.readline()) + 1)[:-1] if each else b"" for each in ids]
+
+    def blob(self, content: bytes, mode: str = FILE) -> Blob:
+        """Store `content` byte for byte."""
+        return Blob(mode, self("hash-object", "-w", "--stdin", stdin=content))
+
+    def with_files(self, tree: str, files: Mapping[str, Blob | None]) -> str:
+        """The tree of this id with these paths, from its top, replaced or, for None, removed."""
+        gone = Blob("0", "0" * len(tree))
+        lines = (f"{(blob or gone).mode} {(blob or gone).id}\t{path}" for path, blob in files.items())
+        with self.holding(tree) as git:
+            git("update-index", "-z", "--index-info", stdin=nul_separated(lines))
+            return git("write-tree")
+
     @contextmanager
     def holding(self, tree: str) -> Iterator["Git"]:
         """A git whose index is a throwaway one that holds `tree`."""
@@ -55,13 +101,25 @@ class Git:
 
     def run(self, *arguments: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         """The finished process, whatever its status."""
-        env = inherited() | {"LANGUAGE": "en"} | self.variables
         try:
             return subprocess.run(
-                ["git", "-C", self.folder, *arguments], input=stdin, capture_output=True, env=env
+                ["git", "-C", self.folder, *arguments], input=stdin, capture_output=True, env=self._env()
             )
         except FileNotFoundError:
             raise UserError("git", "not found on PATH", "Install git 2.39 or later.") from None
+
+    def unattended(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+        """As `run`, for a question to a remote: with no terminal for ssh to ask on, and a time limit."""
+        command, pipe = ["git", *arguments], subprocess.PIPE
+        with child(command, cwd=self.folder, env=self._env() | _NO_PROMPTS, stdout=pipe, stderr=pipe) as git:
+            try:
+                output, said = git.communicate(timeout=PATIENCE_SECONDS)
+            except subprocess.TimeoutExpired:
+                return subprocess.CompletedProcess(command, 1, b"", b"no answer in %d s" % PATIENCE_SECONDS)
+        return subprocess.CompletedProcess(command, git.returncode, output, said)
+
+    def _env(self) -> dict[str, str]:
+        return inherited() | {"LANGUAGE": "en"} | self.variables
 
 
 def nul_separated(entries: Iterable[str]) -> bytes:

@@ -14,13 +14,11 @@ from pathlib import Path
 from noxship_core import unversioned
 from noxship_core.errors import UserError
 from noxship_core.files import digest
-from noxship_core.git import Git
+from noxship_core.git import EXECUTABLE, FILE, LINK, SUBMODULE, Git
 from noxship_core.project import Project
 
 LITTER = (".nox", "__pycache__", "*.egg-info", ".pytest_cache")
 """What running the steps leaves in a checkout whose .gitignore does not expect it."""
-
-_LINK, _SUBMODULE = "120000", "160000"
 
 
 class Snapshot:
@@ -81,7 +79,7 @@ class Snapshot:
             elif path in self._readers:
                 self._entries[path] = digest(self._readers[path](file))
             else:
-                plain[path] = "100755" if status.st_mode & stat.S_IXUSR else "100644"
+                plain[path] = EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE
         names = list(plain)
         for batch in (names[start : start + 500] for start in range(0, len(names), 500)):
             for path, blob in zip(batch, Git(self._root)("hash-object", "--", *batch).split(), strict=True):
@@ -112,7 +110,7 @@ def _list(git: Git) -> tuple[dict[str, str], set[str]]:
             head, _, path = line.partition("\t")
             entry = head[2:-2]
         entries[path] = entry
-        if line[0] != "H" or entry.startswith((_LINK, _SUBMODULE)):
+        if line[0] != "H" or entry.startswith((LINK, SUBMODULE)):
             unread.add(path)
     return entries, unread
 
@@ -120,13 +118,13 @@ def _list(git: Git) -> tuple[dict[str, str], set[str]]:
 def _nested_repository(folder: Path, entry: str) -> str:
     """A clean submodule counts as its commit, checked out or not. Changes in it count too."""
     if not (folder / ".git").exists():
-        return entry if entry.startswith(_SUBMODULE) else ""
+        return entry if entry.startswith(SUBMODULE) else ""
     git = Git(folder)
     untracked = git.paths(
         "ls-files", "-z", "--others", "--exclude-standard", *(f"-x{name}" for name in LITTER)
     )
     changes = [git.ask("diff", "--binary", "HEAD"), *untracked, git.ask("hash-object", "--", *untracked)]
-    commit = f"{_SUBMODULE} {git.ask('rev-parse', 'HEAD')}"
+    commit = f"{SUBMODULE} {git.ask('rev-parse', 'HEAD')}"
     return f"{commit} {digest(os.fsencode(str(changes)))}" if any(changes) else commit
 
 

@@ -1,12 +1,15 @@
 """`{placeholders}` in the configuration."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from noxship_core.errors import UserError, suggest
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z][\w.-]*)\}")
 """Other braces, and a shell's `${name}`, are plain text."""
+
+Placeholders = Callable[[], Mapping[str, str]]
+"""Gives what the locks say, by name, such as `upstream.trainer.commit`. It fails if they are stale."""
 
 
 def fill(text: str, values: Mapping[str, object], place: str) -> str:

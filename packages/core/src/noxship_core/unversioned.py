@@ -11,15 +11,13 @@ from noxship_core.config import read_toml
 from noxship_core.project import Project
 from noxship_core.workspace import package_name
 
-_LOCKED_MEMBER = re.compile(rb'(?m)^version = "[^"]*"\n(?=source = \{ (?:editable|virtual|directory) = )')
-
 
 def readers(project: Project) -> dict[str, Callable[[Path], object]]:
     """For each file that a bump rewrites, the function that reads what a bump leaves alone."""
     return {
         **dict.fromkeys(project.version_files, version_file),
         **dict.fromkeys(project.pyprojects, partial(pyproject, siblings=project.members)),
-        "uv.lock": uv_lock,
+        "uv.lock": partial(uv_lock, members=project.members),
     }
 
 
@@ -27,8 +25,8 @@ def version_file(path: Path) -> bytes:
     return version_files.replaced(path.name, _content(path), "")
 
 
-def uv_lock(path: Path) -> bytes:
-    return _LOCKED_MEMBER.sub(b"", _content(path))
+def uv_lock(path: Path, members: Collection[str]) -> bytes:
+    return version_files.replaced_in_uv_lock(_content(path), members, "")
 
 
 def pyproject(path: Path, siblings: Collection[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from noxship_core.workspace import Member, setting
@@ -16,6 +16,9 @@ _BARE = re.compile(rb"\s*%s\s*" % _NUMBER)
 _QUOTED = re.compile(rb"""\w?["']+%s["']+""" % _NUMBER)
 _LINE = re.compile(
     rb"""(?im)^[ \t]*(?:(?:export|arg|env) +)?["']?_*version_*["']?[ \t]*[:?]?[:=][ \t]*["']?%s""" % _NUMBER
+)
+_LOCKED_MEMBER = re.compile(
+    rb'(?m)^(name = "(.*)"\r?\nversion = ").*("\r?\nsource = \{ (?:editable|virtual|directory) = )'
 )
 _MODULES = ("__init__.py", "_version.py", "version.py", "__about__.py")
 
@@ -50,6 +53,14 @@ def replaced(name: str, content: bytes, version: str) -> bytes:
     for start, end in reversed(spans(name, content)):
         content = content[:start] + version.encode() + content[end:]
     return content
+
+
+def replaced_in_uv_lock(content: bytes, members: Collection[str], version: str) -> bytes:
+    """uv records no bounds on a workspace's members, so their own entries are all that a bump changes."""
+    return _LOCKED_MEMBER.sub(
+        lambda entry: entry[1] + version.encode() + entry[3] if entry[2].decode() in members else entry[0],
+        content,
+    )
 
 
 def _dynamic(member: Member) -> Iterator[str]:

@@ -1,16 +1,13 @@
 """Pins that must agree, and checks that got weaker."""
 
-from collections.abc import Callable, Mapping
 from functools import partial
 
 from noxship_core import Project, Result, Run, Step, UserError
+from noxship_core.templates import Placeholders
 from noxship_guard import config
 from noxship_guard.baseline import last_release
 
 __all__ = ["rewrite_pins", "steps"]
-
-Placeholders = Callable[[], Mapping[str, str]]
-"""What the locks say, by name, such as `upstream.trainer.commit`. Called only if there is a pin."""
 
 
 def steps(project: Project, placeholders: Placeholders) -> list[Step]:

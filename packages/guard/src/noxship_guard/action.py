@@ -1,15 +1,17 @@
 """What the step `guard` does."""
 
 import gc
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 
 from noxship_core import Result, Run
+from noxship_core.templates import Placeholders
+from noxship_core.wording import counted
 from noxship_guard import baseline, config, frozen, pins, weaker
 from noxship_guard.revisions import Commit, WorkingTree
 
 
-def guard(run: Run, placeholders: Callable[[], Mapping[str, str]]) -> Result:
+def guard(run: Run, placeholders: Placeholders) -> Result:
     project = run.project
     since = dict(zip(run.arguments[::2], run.arguments[1::2], strict=True)).get("--since")
     findings = list(pins.check(project, placeholders))
@@ -40,4 +42,4 @@ def _no_collection() -> Iterator[None]:
 
 
 def _count(things: Sized, noun: str) -> str:
-    return f"{len(things) or 'no'} {noun}{'s' if len(things) > 1 else ''}"
+    return counted(len(things), noun) if things else f"no {noun}"

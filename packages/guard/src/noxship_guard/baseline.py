@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from noxship_core import Project, UserError
-from noxship_core.git import Git
 from noxship_core.versions import RELEASE_TRAILER
 
 
@@ -39,6 +38,6 @@ def _may_hide_a_release(project: Project) -> bool:
     """Only the remote can tell whether a shallow clone lacks a release or there has been none."""
     if project.git("rev-parse", "--is-shallow-repository") != "true":
         return False
-    git = Git(project.root, {"GIT_TERMINAL_PROMPT": "0"})
-    remotes, pattern = git("remote").split(), f"refs/tags/{project.version.tag_of('[0-9]*')}"
-    return not remotes or any(git.ask("ls-remote", "--tags", remote, pattern) != "" for remote in remotes)
+    remotes, pattern = project.git("remote").split(), f"refs/tags/{project.version.tag_of('[0-9]*')}"
+    answers = (project.git.unattended("ls-remote", "--tags", "--", remote, pattern) for remote in remotes)
+    return not remotes or any(answer.returncode or answer.stdout for answer in answers)

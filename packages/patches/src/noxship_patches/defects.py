@@ -13,10 +13,11 @@ from msgspec import Struct
 from ruff import find_ruff_bin  # type: ignore[import-untyped]
 
 from noxship_core import Finding, UserError
+from noxship_core.git import LINK
 from noxship_patches.application import Applied
 from noxship_patches.diffs import decoded, printable
 from noxship_patches.scopes import Scopes
-from noxship_patches.store import LINK, Change
+from noxship_patches.store import Change
 
 CONFLICT_MARKER = re.compile(rb"(?m)^(?:<{7}|>{7})(?: .*)?\r?$")
 PYTHON = (".py", ".pyi")
@@ -58,7 +59,7 @@ def new_defects(applied: Applied, where: str = "") -> list[Finding]:
         for change in store.changes(applied.pristine, applied.patched, renames=True)
         if change.after and change.after.mode != LINK and change.path not in applied.broken
     ]
-    contents = store.contents([blob for change in changes for blob in (change.before, change.after)])
+    contents = store.sides(changes)
     paths = [change.path for change in changes for _ in range(2)]
     with store.scratch() as scratch:
         diagnostics = _ruff(scratch, paths, contents)

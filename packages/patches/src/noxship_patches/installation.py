@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from noxship_core import UserError
 from noxship_core.findings import blocking
+from noxship_core.git import EXECUTABLE, FILE, LINK, SUBMODULE
 from noxship_core.processes import Log
 from noxship_core.wording import counted
 from noxship_core.workspace import package_name
 from noxship_patches.application import Applied, apply_series
 from noxship_patches.config import Declared
-from noxship_patches.store import EXECUTABLE, FILE, LINK, SUBMODULE
 from noxship_patches.transaction import Content, replace_files
 from noxship_patches.wheels import record_row, record_text
 
@@ -61,7 +61,7 @@ def _targets(applied: Applied, folder: Path) -> tuple[list[Target], list[str]]:
     changes = store.changes(applied.pristine, applied.patched)
     left_out = [change.path for change in changes if not change.path.startswith(prefix)]
     changes = [change for change in changes if change.path.startswith(prefix)]
-    contents = iter(store.contents([blob for change in changes for blob in (change.before, change.after)]))
+    contents = iter(store.sides(changes))
     targets = []
     for change in changes:
         modes = {blob.mode for blob in (change.before, change.after) if blob}

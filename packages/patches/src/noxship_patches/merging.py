@@ -38,7 +38,7 @@ def merge(store: Store, patch: Patch, old: str, old_patched: str, new: str) -> M
     tree, conflicts = _merge_trees(store, old, old_patched, new)
     tree = _marked(store, patch, tree, conflicts)
     changed = {change.path for change in store.changes(new, tree)}
-    present, renamed = store.files(new), {}
+    present, renamed = store.git.files(new), {}
     if any(entry.old and entry.old not in present for entry in patch.entries):
         renamed = {change.old_path: change.path for change in store.changes(old, new, renames=True)}
 
@@ -81,8 +81,8 @@ def _home(entry: Entry, renamed: dict[str, str], strangers: set[str]) -> str:
 
 def _marked(store: Store, patch: Patch, tree: str, conflicts: dict[str, set[str]]) -> str:
     """Git writes no markers for a deleted or a binary file. Left so, that conflict could be saved unseen."""
-    files, notes = store.files(tree), {}
-    for path, content in zip(conflicts, store.contents([files.get(path) for path in conflicts]), strict=True):
+    files, notes = store.git.files(tree), {}
+    for path, content in zip(conflicts, store.git.contents([*map(files.get, conflicts)]), strict=True):
         if CONFLICT_MARKER.search(content):
             continue
         if conflicts[path] == _DELETED_UPSTREAM:
@@ -94,5 +94,5 @@ def _marked(store: Store, patch: Patch, tree: str, conflicts: dict[str, set[str]
         advice += f"\n`git checkout {_PATCH} -- FILE` takes the patch's, and `{_UPSTREAM}` the upstream's.\n"
         hunks = (hunk.text() for entry in patch.entries if entry.new == path for hunk in entry.hunks)
         note = f"{'<' * 7} {_UPSTREAM}\n{advice}{'=' * 7}\n{''.join(hunks)}{'>' * 7} {_PATCH}\n"
-        notes[path] = store.write(encoded(note))
-    return store.with_files(tree, notes) if notes else tree
+        notes[path] = store.git.blob(encoded(note))
+    return store.git.with_files(tree, notes) if notes else tree

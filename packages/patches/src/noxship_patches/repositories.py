@@ -7,11 +7,11 @@ from pathlib import Path
 
 from noxship_core import UserError
 from noxship_core.files import digest
-from noxship_core.git import Git
+from noxship_core.git import SUBMODULE, Git
 from noxship_core.processes import Log
 from noxship_patches.config import Declared
 from noxship_patches.pins import Pin
-from noxship_patches.store import SUBMODULE, Store
+from noxship_patches.store import Store
 
 _REMOTE = re.compile(r"[^/]*:")
 """A URL, or `host:path`. Anything else is a folder."""
@@ -100,7 +100,7 @@ def _with_submodules(
     upstream: Declared, store: Store, url: str, top: str, wanted: bool | tuple[str, ...], log: Log
 ) -> str:
     """`top` with the wanted submodules' files in place of their links, and theirs in turn."""
-    links = {path: blob.id for path, blob in store.files(top).items() if blob.mode == SUBMODULE}
+    links = {path: blob.id for path, blob in store.git.files(top).items() if blob.mode == SUBMODULE}
     paths = list(links) if isinstance(wanted, bool) else [posixpath.normpath(path) for path in wanted]
     addresses = _addresses(store, top)
     for path in paths:
@@ -111,8 +111,9 @@ def _with_submodules(
         # As git does, keep a repository from elsewhere from naming a folder of this machine.
         trusted = address != addresses[path] or _is_local(url)
         inner = _fetch(upstream, store, address, links[path], log, trusted)
-        files = store.files(_with_submodules(upstream, store, address, inner, True, log))
-        top = store.with_files(top, {path: None, **{f"{path}/{name}": blob for name, blob in files.items()}})
+        files = store.git.files(_with_submodules(upstream, store, address, inner, True, log))
+        moved = {f"{path}/{name}": blob for name, blob in files.items()}
+        top = store.git.with_files(top, {path: None, **moved})
     return top
 
 

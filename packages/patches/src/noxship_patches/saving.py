@@ -62,7 +62,7 @@ def _absorb(work: WorkTree, base: str, drafts: list[Draft]) -> None:
         raise UserError(work.folder, "has changes to files that no patch touches", mend, "\n".join(orphans))
     for number, draft in enumerate(drafts):
         files = {change.path: change.after for change in changes if owners.get(change.path, 0) <= number}
-        draft.tree = store.with_files(draft.tree, files)
+        draft.tree = store.git.with_files(draft.tree, files)
 
 
 def write(

@@ -2,17 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from io import BytesIO
 from pathlib import Path
 
 from msgspec import Struct
 
 from noxship_core.files import cache_folder, locked, write_atomic
-from noxship_core.git import Git, nul_separated
-
-FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+from noxship_core.git import Blob, Git
 
 # These outrank the upstream's own .gitattributes, so that its files stay byte for byte as committed.
 _ATTRIBUTES = "* -text -filter -ident -export-ignore -export-subst !eol !working-tree-encoding !diff !merge\n"
@@ -26,11 +23,6 @@ _ISOLATED = {
     **{f"GIT_{role}_NAME": "noxship" for role in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{role}_EMAIL": "noxship@example.org" for role in ("AUTHOR", "COMMITTER")},
 }
-
-
-class Blob(Struct, frozen=True):
-    mode: str
-    id: str
 
 
 class Change(Struct, frozen=True):
@@ -88,21 +80,6 @@ class Store:
         write_atomic(ref := self.path / "refs" / "noxship" / key, f"{target}\n")
         return ref
 
-    def files(self, tree: str) -> dict[str, Blob]:
-        entries = (entry.partition("\t") for entry in self.git.paths("ls-tree", "-r", "-z", tree))
-        return {path: Blob(head[:6], head[-40:]) for head, _, path in entries}
-
-    def contents(self, blobs: Sequence[Blob | None]) -> list[bytes]:
-        """Empty for a submodule and for None."""
-        ids = [blob.id if blob and blob.mode != SUBMODULE else "" for blob in blobs]
-        wanted = "".join(f"{each}\n" for each in ids if each).encode()
-        stream = BytesIO(self.git.output("cat-file", "--batch", "--buffer", stdin=wanted))
-
-        def following() -> bytes:
-            return stream.read(int(stream.readline().split()[2]) + 1)[:-1]
-
-        return [following() if each else b"" for each in ids]
-
     def changes(self, before: str, after: str, renames: bool = False) -> list[Change]:
         fields = iter(self.git.paths("diff-tree", "-r", "-z", *["-M", "-l0"] * renames, before, after))
         changes = []
@@ -116,16 +93,9 @@ class Store:
             )
         return changes
 
-    def write(self, content: bytes, mode: str = FILE) -> Blob:
-        return Blob(mode, self.git("hash-object", "-w", "--stdin", stdin=content))
-
-    def with_files(self, tree: str, files: Mapping[str, Blob | None]) -> str:
-        """`tree` with these paths replaced or, for None, removed."""
-        gone = Blob("0", "0" * 40)
-        lines = (f"{(blob or gone).mode} {(blob or gone).id}\t{path}" for path, blob in files.items())
-        with self.index(tree) as git:
-            git("update-index", "-z", "--index-info", stdin=nul_separated(lines))
-            return git("write-tree")
+    def sides(self, changes: Sequence[Change]) -> list[bytes]:
+        """The content before each change, and then after it."""
+        return self.git.contents([blob for change in changes for blob in (change.before, change.after)])
 
     def nested(self, tree: str, folder: str) -> str:
         """A tree that holds `tree` at `folder`."""

@@ -54,10 +54,10 @@ def _lines(store: Store, before: str, after: str) -> Iterator[Line]:
     diff = store.git.output("diff-tree", "-p", "-U1", "-M", "--text", before, after, "--", *globs)
     entries = parsing.parse("the merged patch", diff, 1).entries if diff else []
     for mark, tree in (("-", before), ("+", after)):
-        files = store.files(tree)
+        files = store.git.files(tree)
         paths = [(entry.old if mark == "-" else entry.new) or "" for entry in entries]
         for entry, path, content in zip(
-            entries, paths, store.contents([*map(files.get, paths)]), strict=True
+            entries, paths, store.git.contents([*map(files.get, paths)]), strict=True
         ):
             changed = [line for hunk in entry.hunks for line in hunk.changed(mark) if _tells(line[1])]
             if changed and (scopes := Scopes(content)).known:

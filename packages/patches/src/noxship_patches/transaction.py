@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from noxship_patches.store import EXECUTABLE, LINK
+from noxship_core.git import EXECUTABLE, LINK
 
 
 class Content(Struct, frozen=True):

@@ -36,8 +36,8 @@ def resume(upstream: Declared, log: Log) -> Saved | None:
         return None
     base, drafts = work.commits(state)
     store, resolved = work.store, work.files_as_tree()
-    files = store.files(resolved)
-    contents = zip(upgrade.conflicts, store.contents([*map(files.get, upgrade.conflicts)]), strict=True)
+    files = store.git.files(resolved)
+    contents = zip(upgrade.conflicts, store.git.contents([*map(files.get, upgrade.conflicts)]), strict=True)
     if marked := [path for path, content in contents if CONFLICT_MARKER.search(content)]:
         mend = f"Resolve them, and run `{upstream.command('patch-save')}` again."
         raise UserError(work.folder, "still has conflict markers", mend, "\n".join(marked))

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from noxship_core import UserError
 from noxship_core.files import write_atomic
+from noxship_core.git import EXECUTABLE, FILE
 from noxship_patches.pins import Pin
-from noxship_patches.store import EXECUTABLE, FILE, Store
+from noxship_patches.store import Store
 
 _RECORDS = ("RECORD", "RECORD.jws", "RECORD.p7s")
 
@@ -21,12 +22,12 @@ def build(store: Store, tree: str, pin: Pin, folder: Path) -> Path:
     """Pack `tree`, the wheel's root, under a local version that names it."""
     project, released, tags = pin.wheel.split("-", 2)
     version = f"{released}{'.' if '+' in released else '+'}patched.g{store.git('rev-parse', tree)[:12]}"
-    files = store.files(tree)
+    files = store.git.files(tree)
     old = _metadata_stem(pin, files)
     new = f"{project}-{version}"
 
     members = {}
-    for (path, blob), content in zip(files.items(), store.contents(list(files.values())), strict=True):
+    for (path, blob), content in zip(files.items(), store.git.contents(list(files.values())), strict=True):
         if blob.mode not in (FILE, EXECUTABLE):
             raise UserError(path, "is a link, which a wheel cannot hold", "Have the patch add a plain file.")
         if path == f"{old}.dist-info/METADATA":

@@ -1,7 +1,6 @@
 """The mechanical part of a release, as changes to a git tree: versions, uv.lock and the frozen folder."""
 
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from packaging.version import Version
@@ -12,10 +11,6 @@ from noxship_core.workspace import setting
 from noxship_release import packages, pyprojects
 from noxship_release.numbering import parse
 from noxship_release.trees import Changes, Tree
-
-_LOCKED_MEMBER = re.compile(
-    rb'(?m)^(name = "(.*)"\r?\nversion = ").*("\r?\nsource = \{ (?:editable|virtual|directory) = )'
-)
 
 
 def written_versions(project: Project, tree: Tree) -> list[tuple[str, Version]]:
@@ -50,7 +45,7 @@ def version_changes(project: Project, tree: Tree, old: Version, new: Version) ->
     for path in project.pyprojects & tree.entries.keys():
         edited[path] = pyprojects.bumped(path, tree.read(path).decode(), moving, old, new).encode()
     if "uv.lock" in tree.entries:
-        edited["uv.lock"] = _uv_lock(tree.read("uv.lock"), moving, new)
+        edited["uv.lock"] = version_files.replaced_in_uv_lock(tree.read("uv.lock"), moving, str(new))
     return {path: tree.entry_for(path, content) for path, content in edited.items()}
 
 
@@ -82,14 +77,6 @@ def _version_files(project: Project, tree: Tree) -> dict[str, bytes]:
             mend = 'Write it alone in the file, or as `__version__ = "1.2.3"` or `version = "1.2.3"`.'
             raise UserError(place, f"no version is found in {path}", mend)
     return files
-
-
-def _uv_lock(content: bytes, moving: Collection[str], new: Version) -> bytes:
-    """uv records no bounds on a workspace's members, so their own entries are all that a bump changes."""
-    return _LOCKED_MEMBER.sub(
-        lambda entry: entry[1] + str(new).encode() + entry[3] if entry[2].decode() in moving else entry[0],
-        content,
-    )
 
 
 def _version(path: str, text: str) -> Version:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from noxship_core import Project, UserError
-from noxship_core.git import Git, nul_separated
+from noxship_core.git import SUBMODULE, Git, nul_separated
 from noxship_core.snapshot import LITTER
 from noxship_release import locking
 from noxship_release.trees import Tree
@@ -101,7 +101,7 @@ class Checkout:
 def submodules(git: Git) -> list[str]:
     """The paths of those that are checked out."""
     lines = git.paths("ls-files", "-z", "--stage")
-    paths = (line.partition("\t")[2] for line in lines if line.startswith("160000"))
+    paths = (line.partition("\t")[2] for line in lines if line.startswith(SUBMODULE))
     return [path for path in paths if (git.folder / path / ".git").exists()]
 
 

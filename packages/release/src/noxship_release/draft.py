@@ -1,6 +1,6 @@
 """A release as data, worked out before anything slow runs: its version, its tag and its tree."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,16 +8,14 @@ from pathlib import Path
 from packaging.version import Version
 
 from noxship_core import Finding, Project, UserError, version_files
-from noxship_core.templates import fill
+from noxship_core.git import Blob
+from noxship_core.templates import Placeholders, fill
 from noxship_release import bump, notes
 from noxship_release.checkout import Checkout
 from noxship_release.commits import ReleaseCommit
 from noxship_release.config import ReleaseConfig
 from noxship_release.numbering import next_version, parse
-from noxship_release.trees import Changes, Entry, Tree
-
-Placeholders = Callable[[], Mapping[str, object]]
-"""Gives the values, such as `upstream.server.version`, that the frozen folder's name may hold."""
+from noxship_release.trees import Changes, Tree
 
 
 class Draft:
@@ -49,7 +47,7 @@ class Draft:
 
         self.versioned: Changes = {}
         """The files whose versions change."""
-        self.added: dict[str, Entry | None] = {}
+        self.added: dict[str, Blob | None] = {}
         """The frozen folder and the changelog."""
         if not self.untagged:
             self._bump(placeholders)

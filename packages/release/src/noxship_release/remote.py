@@ -2,20 +2,10 @@
 
 import os
 import shlex
-import subprocess
 
 from noxship_core import Project, UserError
 from noxship_core.errors import suggest
-from noxship_core.processes import child, inherited
 from noxship_release.config import ReleaseConfig
-
-PATIENCE_SECONDS = 4
-_NO_PROMPTS = {
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_ASKPASS": "",
-    "SSH_ASKPASS_REQUIRE": "never",
-    "GCM_INTERACTIVE": "never",
-}
 
 
 class Remote:
@@ -35,7 +25,7 @@ class Remote:
     def refs(self, names: list[str], *, may_prompt: bool) -> dict[str, str]:
         """What those of the refs that exist there point to. It fetches nothing."""
         arguments = ("ls-remote", "--", self.name, *names)
-        done = self._git.run(*arguments) if may_prompt else self._unattended(arguments)
+        done = self._git.run(*arguments) if may_prompt else self._git.unattended(*arguments)
         if done.returncode:
             said = done.stderr.decode(errors="replace")
             mend = "Check the network and your credentials."
@@ -78,14 +68,3 @@ class Remote:
                 f"To release the new commits too, drop {tag}, which is unpublished, then pull:\n  {drop}"
             )
         return "Mend what git reports, and run the same command again: it only pushes."
-
-    def _unattended(self, arguments: tuple[str, ...]) -> subprocess.CompletedProcess[bytes]:
-        """With no terminal for ssh to ask on, and a time limit."""
-        command, pipe = ["git", *arguments], subprocess.PIPE
-        env = inherited() | _NO_PROMPTS
-        with child(command, cwd=self._git.folder, env=env, stdout=pipe, stderr=pipe) as process:
-            try:
-                output, said = process.communicate(timeout=PATIENCE_SECONDS)
-            except subprocess.TimeoutExpired:
-                return subprocess.CompletedProcess(command, 1, b"", b"no answer in %d s" % PATIENCE_SECONDS)
-        return subprocess.CompletedProcess(command, process.returncode, output, said)

@@ -3,17 +3,10 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import NamedTuple
 
-from noxship_core.git import Git, nul_separated
+from noxship_core.git import FILE, Blob, Git
 
-
-class Entry(NamedTuple):
-    mode: str
-    id: str
-
-
-Changes = Mapping[str, Entry | None]
+Changes = Mapping[str, Blob | None]
 """New entries by path. None deletes."""
 
 
@@ -25,29 +18,24 @@ class Tree:
         self.id = git("rev-parse", f"{revision}^{{tree}}")
 
     @cached_property
-    def entries(self) -> dict[str, Entry]:
-        lines = (line.partition("\t") for line in self.git.paths("ls-tree", "-r", "-z", self.id))
-        return {path: Entry(*head.split()[::2]) for head, _, path in lines}
+    def entries(self) -> dict[str, Blob]:
+        return self.git.files(self.id)
 
     def read(self, path: str) -> bytes:
         return self.git.output("cat-file", "blob", self.entries[path].id)
 
-    def below(self, folder: str) -> dict[str, Entry]:
+    def below(self, folder: str) -> dict[str, Blob]:
         """The files in a folder, by their paths from it."""
         start = f"{folder}/"
         return {path.removeprefix(start): e for path, e in self.entries.items() if path.startswith(start)}
 
-    def entry_for(self, path: str, content: bytes) -> Entry:
+    def entry_for(self, path: str, content: bytes) -> Blob:
         """An entry that puts `content`, byte for byte, at `path`."""
-        mode = self.entries[path].mode if path in self.entries else "100644"
-        return Entry(mode, self.git("hash-object", "-w", "--stdin", stdin=content))
+        return self.git.blob(content, self.entries[path].mode if path in self.entries else FILE)
 
     def changed(self, changes: Changes) -> "Tree":
-        prefix, gone = self.git("rev-parse", "--show-prefix"), Entry("0", "0" * len(self.id))
-        lines = (f"{' '.join(entry or gone)}\t{prefix}{path}" for path, entry in changes.items())
-        with self.index() as git:
-            git("update-index", "-z", "--index-info", stdin=nul_separated(lines))
-            return Tree(self.git, git("write-tree"))
+        prefix = self.git("rev-parse", "--show-prefix")
+        return Tree(self.git, self.git.with_files(self.id, {prefix + p: blob for p, blob in changes.items()}))
 
     def differences(self, other: "Tree") -> list[str]:
         paths = self.entries.keys() | other.entries.keys()
