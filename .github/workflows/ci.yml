@@ -77,6 +77,8 @@ jobs:
           path: |
             .nox/noxship/logs
             .nox/noxship/reports
+            .nox/noxship/steps/parallel-*/report.html
+            .nox/noxship/steps/parallel-*/results-*/**/*.log
           include-hidden-files: true
 
   tag:
