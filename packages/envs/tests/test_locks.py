@@ -168,6 +168,18 @@ def test_an_unsolvable_declaration_keeps_the_old_lock(lab, index):
     assert lab.repo.read("locks/lab.txt") == before
 
 
+@pytest.mark.parametrize(
+    ("requirement", "cause"),
+    [("engine==1.0", "published only as a wheel"), ("kernels[torch]", r"extras of kernels\[torch\]")],
+)
+def test_a_build_that_cannot_do_what_pip_would_is_explained(lab, index, requirement, cause):
+    index.add("engine", "1.0")
+    index.add_source("kernels", "")
+    with pytest.raises(UserError, match=cause) as error:
+        lab.declare(f'build = [{{ requirement = "{requirement}" }}]').lock()
+    assert "`requirements`" in error.value.mend
+
+
 def test_an_unreachable_index_is_explained_without_its_password(lab, monkeypatch):
     lab.declare("").lock()
     with socket.socket() as deaf:

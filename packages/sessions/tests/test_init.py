@@ -143,6 +143,7 @@ def test_the_report_names_file_and_line(bare, init):
         "patches/v0.5.1/: patches in no series: server.patch",
         "build.sh:6: https://example.org/bridge.git at dev",
         "build.sh:4: tool>=0.3",
+        "build.sh:5: kernels is built without its dependencies",
         "build.sh:4: numpy is ==2.0.0 here, and ==1.26.4 at Dockerfile:5",
         "Dockerfile:2: the server in the image example.org/server:v0.5.2-cu129 is taken to be server==0.5.2",
     ):

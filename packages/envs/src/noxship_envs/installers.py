@@ -35,6 +35,10 @@ _EXPLANATIONS = {
         "an index, a channel or a repository cannot be reached",
         "Check the network, and your mirror, proxy and certificate settings.",
     ),
+    r"A source distribution is required for": (
+        "a package in `build` is published only as a wheel",
+        "List it in `requirements`.",
+    ),
     r"No solution found|Cannot solve the request": (
         "the requirements cannot all be met",
         "Loosen or remove one of those named above. `overrides` replaces what a package requires.",

@@ -58,6 +58,7 @@ class Resolution:
 
     def resolve(self, beneath: Beneath | None, patched: Mapping[str, Upstream], kept: str) -> Resolved:
         """The versions and commits in the old lock `kept` stay where they can."""
+        self._refuse_extras_of_builds()
         self._add_workspace()
         self._add_target(beneath)
         for name, extras in self.spec.upstreams.items():
@@ -72,6 +73,15 @@ class Resolution:
                 raise self._wrong_cuda(found, set(barriers), error) from None
         third_parties = [locations.portable(pin, self.root) for pin in found if not self._is_ours(pin)]
         return Resolved(third_parties, locations.commits([*self.wanted, *self.overrides], found))
+
+    def _refuse_extras_of_builds(self) -> None:
+        if entries := [entry for entry in self.spec.sources if Requirement(entry).extras]:
+            cause = f"a build installs no dependencies, so the extras of {', '.join(entries)} would be lost"
+            mend = (
+                "List what comes as a wheel in `requirements`, and in `build` only what must be compiled. "
+                "docs/environments.md shows that for Transformer Engine."
+            )
+            raise UserError(f"{self.declaration.place}.build", cause, mend)
 
     def _add_workspace(self) -> None:
         declaration = self.declaration

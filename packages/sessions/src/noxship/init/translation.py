@@ -127,6 +127,8 @@ class Translation:
             table["excludes"].append(name)
         elif install.built:
             self._build(install, {"requirement": text})
+            if not install.no_deps:
+                self._note(Topic.GUESSED, install, f"{name} is built without its dependencies: list those")
         elif install.forced:
             # A forced install replaces what another package had asked for.
             table["requirements"].append(text)
