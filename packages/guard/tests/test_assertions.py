@@ -272,3 +272,22 @@ def test_among_random_harmless_edits_exactly_the_loosened_are_found(weaker, seed
     after = {metric: bound * rng.choice([0.5, 1, 1, 2]) for metric, bound in before.items()}
     found = [int(w.after.split("'m")[1].split("'")[0]) for w in weaker(files(before), files(after))]
     assert sorted(found) == [metric for metric in before if after[metric] > before[metric]]
+
+
+@pytest.mark.parametrize(
+    ("check", "reported"),
+    [
+        ("plan.stages <= 4", False),
+        ("self.shards * plan.stages == 1", False),
+        ("len(loss) < 9", False),
+        ("plan.drift < 0.5", True),
+        ("plan['drift'] == 0", True),
+        ("plan.drift() == 0", True),
+        ("loss < 4", True),
+    ],
+)
+def test_source_may_stop_limiting_its_arguments_but_not_its_results(weaker, check, reported):
+    source = "def fit(self, plan):\n    loss = train(plan)\n"
+    before = f"{source}    assert {check}"
+    assert len(weaker({"fit.py": before}, {"fit.py": source})) == reported
+    assert len(weaker(before, source)) == 1

@@ -16,8 +16,7 @@ def is_loss(old: Check, scope: Scope, change: Change, partners: set[ast.expr]) -
     """`scope` is what its function is now. `partners` are the numeric checks that old ones became."""
     return (
         old.is_numeric
-        and not refuses_input(old)
-        and not _demands_some(old)
+        and not _is_precondition(old)
         and _code_remains(old, scope, change)
         and not _said_another_way(old, scope, partners)
     )
@@ -28,16 +27,28 @@ def refuses_input(old: Check) -> bool:
     return not old.scope.module.is_test and old.kind is Kind.EQUAL and is_count(old)
 
 
-def _demands_some(old: Check) -> bool:
-    """Outside tests, `assert len(batch) > 0` validates an argument and measures nothing."""
-    at_least_one = old.kind is Kind.ABOVE and old.limits["bound"] in ((0,), (-1,))
-    return not old.scope.module.is_test and at_least_one and is_count(old)
+def _is_precondition(old: Check) -> bool:
+    """Outside tests, a whole number limits a size or an argument to what is supported so far."""
+    if old.scope.module.is_test or not _on_whole_number(old):
+        return False
+    parts = [part for operand in old.operands for part in ast.walk(operand)]
+    # An entry or a call's result is data, as in `metrics["kl"] == 0`, whoever hands it in.
+    is_data = any(isinstance(part, ast.Subscript | ast.Call) for part in parts)
+    return is_count(old) or (not is_data and _variables(old) <= {*old.scope.parameters})
+
+
+def _on_whole_number(old: Check) -> bool:
+    number = old.expected or old.slack.get("bound")
+    return bool(number and is_whole(number) and old.kind is not Kind.CLOSE)
+
+
+def _variables(old: Check) -> set[str]:
+    return {part.id for operand in old.operands for part in ast.walk(operand) if isinstance(part, ast.Name)}
 
 
 def _code_remains(old: Check, scope: Scope, change: Change) -> bool:
     """False if the check went together with the variable or the feature that it was about."""
-    measured = {n.id for node in old.operands for n in ast.walk(node) if isinstance(n, ast.Name)}
-    for name in measured & {*old.scope.assigned, *old.scope.parameters}:
+    for name in _variables(old) & {*old.scope.assigned, *old.scope.parameters}:
         if _times_bound(name, scope) < _times_bound(name, old.scope):
             return False
     about = (*old.operands, *old.scope.branches_around(old.node))
@@ -50,8 +61,7 @@ def _times_bound(name: str, scope: Scope) -> int:
 
 def _said_another_way(old: Check, scope: Scope, partners: set[ast.expr]) -> bool:
     """Counts and indices can be checked in many ways, so any new assertion on them may be the old one."""
-    number = old.expected or old.slack.get("bound")
-    if old.kind is Kind.CLOSE or not number or not is_whole(number):
+    if not _on_whole_number(old):
         return False
     measured = {word for operand in old.operands for word in words(operand)} - _SAYS_NOTHING
     known = {ast.dump(test) for test in _asserted(old.scope)}
