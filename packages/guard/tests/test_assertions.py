@@ -291,3 +291,16 @@ def test_source_may_stop_limiting_its_arguments_but_not_its_results(weaker, chec
     before = f"{source}    assert {check}"
     assert len(weaker({"fit.py": before}, {"fit.py": source})) == reported
     assert len(weaker(before, source)) == 1
+
+
+def test_one_check_may_serve_both_branches(weaker):
+    before = "if d:\n    assert_close(x, a)\nelse:\n    assert_close(x, b)"
+    assert weaker(function(before), function("assert_close(x, a if d else b)")) == []
+    [found] = weaker(function(before), function("if d:\n    assert_close(x, a)"))
+    assert found.before == "assert_close(x, b)"
+
+
+def test_a_check_that_was_never_in_the_branch_does_not_serve_it(weaker):
+    after = "assert_close(x, a)\n"
+    [found] = weaker(function(after + "if d:\n    assert_close(x, b)"), function(after))
+    assert found.before == "assert_close(x, b)"

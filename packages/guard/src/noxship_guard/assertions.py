@@ -35,6 +35,7 @@ def weaker_assertions(change: Change) -> Iterator[Weakening]:
     ledger.pair(ledger.called, _renamed, shared=True)
     ledger.pair(ledger.beside, _reworded)
     ledger.pair(ledger.kept, _stands_in, shared=True)
+    ledger.pair(ledger.hoisted, _shares_an_operand, shared=True)
     ledger.pair(ledger.anywhere, _went_with_its_code)
     ledger.pair(ledger.beside, lambda old, new: old.kind is new.kind is Kind.CLOSE)
     for old, new in ledger.pairs:
@@ -54,6 +55,7 @@ class _Ledger:
         self.lost = [check for scope in change.old_scopes for check in asserted(scope)]
         self.pairs: list[tuple[Check, Check]] = []
         self._successor = change.successor
+        self._former: dict[Check, Check] = {}
         self._all = {scope: asserted(scope) + raised(scope) for scope in change.new_scopes}
         self._free = {scope: list(checks) for scope, checks in self._all.items()}
         self._by_function: dict[str, list[Check]] = defaultdict(list)
@@ -75,6 +77,7 @@ class _Ledger:
                 continue
             new = min(found, key=lambda new: (old.kind is not new.kind, bool(judge(old, new))))
             self.pairs.append((old, new))
+            self._former.setdefault(new, old)
             if not shared:
                 self._free[new.scope].remove(new)
 
@@ -87,6 +90,11 @@ class _Ledger:
         """All checks of the same function."""
         scope = self._successor(old.scope)
         return self._all[scope] if scope else []
+
+    def hoisted(self, old: Check) -> list[Check]:
+        """The checks of the same function that left an `if`, and now serve its other branch too."""
+        pairs = ((self._former.get(new, old), new) for new in self.kept(old))
+        return [new for was, new in pairs if _depth(new) < min(_depth(was), _depth(old))]
 
     def called(self, old: Check) -> list[Check]:
         """The checks of the functions that its function has begun to call."""
@@ -125,7 +133,7 @@ def _reworded(old: Check, new: Check) -> bool:
     """A new check took the place of the old: they share an operand, or read much alike."""
     if not _comparable(old, new):
         return False
-    if old.is_numeric and set(old.subject) & set(new.subject):
+    if old.is_numeric and _shares_an_operand(old, new):
         return True
     related = old.kind is new.kind or {old.kind, new.kind} == {Kind.EQUAL, Kind.CLOSE}
     return related and _likeness(old, new) > 0.6
@@ -135,6 +143,16 @@ def _stands_in(old: Check, new: Check) -> bool:
     """A check that stayed now covers for one that went, as when two branches merge."""
     another_value = old.kind is new.kind and old.target != new.target
     return _same_subject(old, new) and not another_value and (old.is_numeric or new.is_numeric)
+
+
+def _shares_an_operand(old: Check, new: Check) -> bool:
+    return _comparable(old, new) and not set(old.subject).isdisjoint(new.subject)
+
+
+def _depth(check: Check) -> int:
+    """How many `if` statements a check lies in, in either branch."""
+    branching = (s for s in check.scope.statements if isinstance(s, ast.If))
+    return sum(s.body[0].lineno <= check.node.lineno <= (s.end_lineno or 0) for s in branching)
 
 
 def _went_with_its_code(old: Check, new: Check) -> bool:
