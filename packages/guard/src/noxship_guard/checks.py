@@ -125,13 +125,21 @@ def asserted(scope: Scope) -> list[Check]:
 
 
 def raised(scope: Scope) -> list[Check]:
-    """The checks that a scope makes by `if …: raise`, which is what assertions often become."""
+    """The checks that a scope makes by an `if` that fails, which is what assertions often become."""
     return [
         check
         for statement in scope.statements
-        if isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Raise)
+        if isinstance(statement, ast.If) and _signals_failure(statement.body[-1])
         for check in _condition(statement.test, scope, holds=False)
     ]
+
+
+def _signals_failure(statement: ast.stmt) -> bool:
+    """A process that must not leave its peers waiting sets `ok = False`, and raises nothing."""
+    match statement:
+        case ast.Assign(value=ast.Constant(value=False)) | ast.Return(value=ast.Constant(value=False)):
+            return True
+    return isinstance(statement, ast.Raise)
 
 
 def _without_message(node: ast.expr) -> ast.expr:
