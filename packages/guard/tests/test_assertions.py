@@ -307,3 +307,17 @@ def test_a_check_that_was_never_in_the_branch_does_not_serve_it(weaker):
     after = "assert_close(x, a)\n"
     [found] = weaker(function(after + "if d:\n    assert_close(x, b)"), function(after))
     assert found.before == "assert_close(x, b)"
+
+
+def test_a_similar_test_is_not_the_deleted_one_renamed(weaker):
+    body = "load(a, b, d, '{}').shuffle().batch().pad()\n"
+    before = function(body.format("images") + "assert x < 0.5", "test_images")
+    assert weaker(before, function(body.format("audio"), "test_audio")) == []
+    assert [w.rule for w in weaker(before, function(body.format("images"), "test_pictures"))] == ["removed"]
+
+
+def test_a_check_on_each_item_goes_with_their_collection(weaker):
+    source = {"lib.py": "def run(): return dict(weights=stored.weights)"}
+    before = {**source, "test_a.py": function("assert all(w < 0.5 for w in x.weights)")}
+    assert weaker(before, {"lib.py": "def run(): ...", "test_a.py": function("pass")}) == []
+    assert [w.rule for w in weaker(before, {**source, "test_a.py": function("pass")})] == ["removed"]

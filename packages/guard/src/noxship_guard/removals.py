@@ -51,8 +51,17 @@ def _code_remains(old: Check, scope: Scope, change: Change) -> bool:
     for name in _variables(old) & {*old.scope.assigned, *old.scope.parameters}:
         if _times_bound(name, scope) < _times_bound(name, old.scope):
             return False
-    about = (*old.operands, *old.scope.branches_around(old.node))
+    if scope.name != old.scope.name and old.scope.module.is_test and old.scope.working_words - scope.words:
+        return False  # Tests look alike. One with another name that does other things is another test.
+    about = (*old.operands, *old.scope.branches_around(old.node), *_iterated(old))
     return not any(change.retired(word) for node in about for word in words(node))
+
+
+def _iterated(old: Check) -> list[ast.expr]:
+    """The `batch.mask` of `all(m == 1 for m in batch.mask)`."""
+    parts = (part for test in _asserted(old.scope) for part in ast.walk(test))
+    loops = (p for p in parts if isinstance(p, ast.GeneratorExp | ast.ListComp) and old.node in ast.walk(p))
+    return [generator.iter for loop in loops for generator in loop.generators]
 
 
 def _times_bound(name: str, scope: Scope) -> int:
