@@ -321,3 +321,15 @@ def test_a_check_on_each_item_goes_with_their_collection(weaker):
     before = {**source, "test_a.py": function("assert all(w < 0.5 for w in x.weights)")}
     assert weaker(before, {"lib.py": "def run(): ...", "test_a.py": function("pass")}) == []
     assert [w.rule for w in weaker(before, {**source, "test_a.py": function("pass")})] == ["removed"]
+
+
+@pytest.mark.parametrize(
+    ("check", "step", "reported"),
+    [
+        ("x.depth == 2", "x.push(a)", True),
+        ("x.depth == 2", "x.fill(a)", False),
+        ("x.drift < 0.5", "x.fill(a)", True),
+    ],
+)
+def test_a_count_goes_with_the_step_that_made_it(weaker, check, step, reported):
+    assert len(weaker(function(f"x.push(a)\nwarm(b)\nassert {check}"), function(step))) == reported

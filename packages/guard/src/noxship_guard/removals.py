@@ -51,10 +51,23 @@ def _code_remains(old: Check, scope: Scope, change: Change) -> bool:
     for name in _variables(old) & {*old.scope.assigned, *old.scope.parameters}:
         if _times_bound(name, scope) < _times_bound(name, old.scope):
             return False
-    if scope.name != old.scope.name and old.scope.module.is_test and old.scope.working_words - scope.words:
-        return False  # Tests look alike. One with another name that does other things is another test.
+    if old.scope.module.is_test and _set_up(old, scope) - scope.words:
+        return False
     about = (*old.operands, *old.scope.branches_around(old.node), *_iterated(old))
     return not any(change.retired(word) for node in about for word in words(node))
+
+
+def _set_up(old: Check, scope: Scope) -> frozenset[str]:
+    """The names that a test must still use, for the check to be about the same thing."""
+    if scope.name != old.scope.name:  # Tests look alike, so this may well be another test.
+        return old.scope.working_words
+    if not _on_whole_number(old):
+        return frozenset()
+    # A count follows from the steps that make the thing counted. A measured bound outlasts them.
+    measured = _variables(old) - _SAYS_NOTHING
+    working = (s for s in old.scope.statements if not is_assertion(s))
+    steps = ({word for part in expressions(statement) for word in words(part)} for statement in working)
+    return frozenset(word for step in steps if step & measured for word in step)
 
 
 def _iterated(old: Check) -> list[ast.expr]:
