@@ -57,3 +57,28 @@ def test_other_loops_are_no_tables_of_cases(weaker):
         assert weaker({path: source.format(ROWS)}, {path: source.format(FEWER)}) == []
     keys = "def test_a():\n    for key in {}:\n        assert key in result"
     assert weaker(keys.format("['a', 'b']"), keys.format("['a']")) == []
+
+
+@pytest.mark.parametrize(
+    ("still_known", "rows", "reported"),
+    [
+        ("['ring', 'mesh']", "['ring', 'mesh']", False),
+        ("['ring', 'mesh', 'star']", "['ring', 'mesh']", True),
+        ("['ring', 'mesh']", "['ring']", True),
+    ],
+)
+def test_a_row_goes_with_the_feature_that_it_names(weaker, still_known, rows, reported):
+    def files(known, rows):
+        test = f"@mark.parametrize('shape', {rows})\ndef test_a(shape): connect(shape)"
+        return {"net.py": f"def connect(shape): return {known}.index(shape)", "test_net.py": test}
+
+    every = "['ring', 'mesh', 'star']"
+    assert len(weaker(files(every, every), files(still_known, rows))) == reported
+
+
+def test_an_input_may_stop_being_refused(weaker):
+    head = "@mark.parametrize('tp, pp', {})\ndef test_a(tp, pp):\n"
+    always = head + "    with pytest.raises(ValueError):\n        run(tp, pp)"
+    assert weaker(always.format(ROWS), always.format(FEWER)) == []
+    at_times = head + "    if tp > 2:\n        with pytest.raises(ValueError): run(tp)\n    run(pp)"
+    assert len(weaker(at_times.format(ROWS), at_times.format(FEWER))) == 1

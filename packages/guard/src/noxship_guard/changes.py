@@ -52,6 +52,11 @@ class Change:
             return False
         return any(word in scope.working_words or word == scope.short_name for scope in self.old_scopes)
 
+    def unsupported(self, word: str) -> bool:
+        """Whether a name or string is retired, and it was the source that had it, not only the tests."""
+        source = (scope for scope in self.old_scopes if not scope.module.is_test)
+        return any(word in scope.words for scope in source) and self.retired(word)
+
     @cached_property
     def _moved(self) -> dict[Scope, Scope]:
         gone = [scope for scope in self.old_scopes if not _namesake(scope, self.new)]

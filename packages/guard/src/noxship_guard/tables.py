@@ -27,12 +27,15 @@ class Table(NamedTuple):
 
 
 def dropped_rows(change: Change) -> Iterator[Weakening]:
-    """Tables that got shorter. A row that was edited, or went to another table, is not dropped."""
+    """Tables that got shorter. A row that was edited, moved, or went with its feature is not dropped."""
     gone = _all_rows(change.old_scopes) - _all_rows(change.new_scopes)
     for old_scope, new_scope in change.pairs():
         for old, new in _partners(_tables(old_scope), _tables(new_scope)):
             before, after = set(map(_text, old.rows)), set(map(_text, new.rows))
-            if len(after) < len(before) and (before - after) & gone.keys():
+            dropped = (before - after) & gone.keys()
+            missing = {_text(row): row for row in old.rows if _text(row) in dropped}
+            lost = [row for row in missing.values() if not any(map(change.unsupported, words(row)))]
+            if len(lost) > len(after - before) and not _expects_an_error(old_scope):
                 scopes = (old_scope, new_scope, old.scope, new.scope)
                 yield Weakening(
                     "cases",
@@ -45,6 +48,12 @@ def dropped_rows(change: Change) -> Iterator[Weakening]:
                     f"{new.scope.name} {new.name}",
                     frozenset(scope.module.path for scope in scopes),
                 )
+
+
+def _expects_an_error(test: Scope) -> bool:
+    """Its rows are inputs that are refused, and one goes when it comes to be supported."""
+    blocks = (statement for statement in test.node.body if isinstance(statement, ast.With))
+    return any(callee(item.context_expr) == "raises" for block in blocks for item in block.items)
 
 
 def parametrized(scope: Scope) -> Iterator[dict[str, ast.expr]]:
