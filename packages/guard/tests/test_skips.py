@@ -53,3 +53,34 @@ def test_a_skip_on_a_test_that_ran_is_one_finding(weaker, before, after):
 )
 def test_a_skip_that_takes_nothing_away_is_quiet(weaker, before, after):
     assert weaker(before, after) == []
+
+
+@pytest.mark.parametrize(
+    ("rows", "condition", "reported"),
+    [
+        ("['dense', 'sparse']", "not has_bias(kind)", False),
+        ("['dense', 'sparse']", "layer.bias is None", False),
+        ("['dense', 'sparse']", "kind == 'dense'", True),
+        ("['dense', 'sparse']", "on_ci()", True),
+        ("['dense']", "not has_bias(kind)", True),
+    ],
+)
+def test_a_skip_may_know_a_new_case_by_a_property(weaker, rows, condition, reported):
+    source = "@mark.parametrize('kind', {})\ndef test_a(kind):\n    layer = build(kind)\n    {}"
+    after = source.format(rows, f"if {condition}: pytest.skip()")
+    assert len(weaker(source.format("['dense']", ""), after)) == reported
+
+
+def test_a_skip_that_lets_a_case_go_is_not_blamed_for_its_neighbour(weaker):
+    source = "def test_a(n):\n    if n in {}: pytest.skip('odd')\n    {}"
+    [found] = weaker(source.format("(1, 3, 5)", ""), source.format("(1, 3)", "if ci: pytest.skip('slow')"))
+    assert found.after == "pytest.skip('slow')"
+
+
+@pytest.mark.parametrize(
+    "before", ["def test_a():\n    if not GPU: return\n    run()", f"@needs_gpu\n{TEST}"]
+)
+def test_a_skip_may_replace_another_way_to_leave_a_test_out(weaker, before):
+    mark = "@mark.skipif(not GPU)\n"
+    assert weaker(before, mark + TEST) == []
+    assert [found.rule for found in weaker(before, mark + before)] == ["skip"]

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from noxship_guard.changes import Change, Weakening
 from noxship_guard.code import Scope, callee, dotted_name, expressions, words
-from noxship_guard.tables import gained_cases, marks_by_row
+from noxship_guard.tables import column_values, gained_cases, marks_by_row
 
 _CONDITIONAL = ("skipif", "skipIf", "skipUnless", "xfail")
 _MARKS = (*_CONDITIONAL, "skip", "expectedFailure")
 _CALLS = ("pytest.skip", "pytest.xfail", "pytest.importorskip", "self.skipTest")
+_GATE = re.compile(r"(requires?|needs|skip)_")
 
 
 class Skip(NamedTuple):
@@ -30,7 +31,8 @@ def added_skips(change: Change) -> Iterator[Weakening]:
         if not (new.module.is_test and new.short_name.startswith("test")):
             continue
         files = frozenset({old.module.path, new.module.path})
-        for skip in _added(_in_force(old), _in_force(new)):
+        replaced = [skip for when, skip in _informal(old).items() if when not in _informal(new)]
+        for skip in _added(_in_force(old) + replaced, _in_force(new)):
             if not _spares_old_cases(skip, old, new):
                 yield _weakening(skip, "", files)
         old_rows, new_rows = marks_by_row(old), marks_by_row(new)
@@ -59,16 +61,37 @@ def _weight(skips: list[Skip]) -> float:
 
 
 def _is_same(old: Skip, new: Skip) -> bool:
-    """As many conditions, and they speak of the same things."""
+    """As many conditions, and one speaks of all that the other does."""
     was, now = (set(re.findall(r"\w+", " ".join(skip.conditions))) for skip in (old, new))
-    return len(old.conditions) == len(new.conditions) and was <= now
+    return len(old.conditions) == len(new.conditions) and (was <= now or now <= was)
 
 
 def _spares_old_cases(skip: Skip, old: Scope, new: Scope) -> bool:
-    """Whether a skip lies under an `if` about a column or a value that the cases have just gained."""
-    gained = gained_cases(old, new)
+    """Whether a skip lies under an `if` about the cases that the test has just gained."""
     conditions = skip.scope.branches_around(skip.node)
-    return any(word in gained for condition in conditions for word in words(condition))
+    named = {word for condition in conditions for word in words(condition)}
+    if named & gained_cases(old, new):
+        return True
+    # The condition may know a new case by a property, as in `if not has_bias(model)`.
+    named |= {word for name in named for value in new.assigned.get(name, ()) for word in words(value)}
+    parts = {ast.unparse(part) for condition in conditions for part in ast.walk(condition)}
+    before, after = column_values(old), column_values(new)
+    columns = named & before.keys() & after.keys()
+    names_an_old_case = any(parts & before[column] for column in columns)
+    return not names_an_old_case and any(before[column] < after[column] for column in columns)
+
+
+def _informal(test: Scope) -> dict[tuple[str, ...], Skip]:
+    """An early `return`, or a decorator such as `requires_gpu`, which a proper skip may replace."""
+    skips = []
+    for statement in test.statements:
+        match statement:
+            case ast.If(test=condition, body=[*_, ast.Return(value=None)]):
+                skips.append(Skip(_alternatives(condition), test, condition))
+    for scope in test.outward():
+        marks = (mark for mark in scope.decorators if _GATE.match(callee(mark) or dotted_name(mark)))
+        skips += [Skip((ast.unparse(mark),), scope, mark) for mark in marks if not _among([mark], scope)]
+    return {skip.conditions: skip for skip in skips}
 
 
 def _in_force(test: Scope) -> list[Skip]:

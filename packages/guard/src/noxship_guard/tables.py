@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -62,6 +62,16 @@ def parametrized(scope: Scope) -> Iterator[dict[str, ast.expr]]:
         for row in table.rows:
             cells = _cells(row) if len(table.columns) > 1 or callee(row) == "param" else [row]
             yield dict(zip(table.columns, cells, strict=False))
+
+
+def column_values(test: Scope) -> dict[str, set[str]]:
+    """The values that each of a test's parameters takes, from its own tables and its class's."""
+    values = defaultdict(set)
+    for scope in test.outward():
+        for cells in parametrized(scope):
+            for column, cell in cells.items():
+                values[column].add(ast.unparse(cell))
+    return values
 
 
 def gained_cases(old: Scope, new: Scope) -> set[str]:
