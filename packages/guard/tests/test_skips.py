@@ -84,3 +84,9 @@ def test_a_skip_may_replace_another_way_to_leave_a_test_out(weaker, before):
     mark = "@mark.skipif(not GPU)\n"
     assert weaker(before, mark + TEST) == []
     assert [found.rule for found in weaker(before, mark + before)] == ["skip"]
+
+
+def test_a_decorator_that_stays_is_no_new_skip_when_its_meaning_comes_into_sight(weaker):
+    test = f"@needs_gpu\n{TEST}"
+    after = f"needs_gpu = mark.skipif(no_driver or no_card)\n{test}"
+    assert weaker(f"from kit import needs_gpu\n{test}", after) == []

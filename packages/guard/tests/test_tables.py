@@ -80,5 +80,7 @@ def test_an_input_may_stop_being_refused(weaker):
     head = "@mark.parametrize('tp, pp', {})\ndef test_a(tp, pp):\n"
     always = head + "    with pytest.raises(ValueError):\n        run(tp, pp)"
     assert weaker(always.format(ROWS), always.format(FEWER)) == []
+    exits = always.replace("ValueError", "SystemExit")
+    assert len(weaker(exits.format(ROWS), exits.format(FEWER))) == 1
     at_times = head + "    if tp > 2:\n        with pytest.raises(ValueError): run(tp)\n    run(pp)"
     assert len(weaker(at_times.format(ROWS), at_times.format(FEWER))) == 1

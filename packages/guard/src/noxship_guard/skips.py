@@ -31,8 +31,7 @@ def added_skips(change: Change) -> Iterator[Weakening]:
         if not (new.module.is_test and new.short_name.startswith("test")):
             continue
         files = frozenset({old.module.path, new.module.path})
-        replaced = [skip for when, skip in _informal(old).items() if when not in _informal(new)]
-        for skip in _added(_in_force(old) + replaced, _in_force(new)):
+        for skip in _added(*_before_and_after(old, new)):
             if not _spares_old_cases(skip, old, new):
                 yield _weakening(skip, "", files)
         old_rows, new_rows = marks_by_row(old), marks_by_row(new)
@@ -81,8 +80,17 @@ def _spares_old_cases(skip: Skip, old: Scope, new: Scope) -> bool:
     return not names_an_old_case and any(before[column] < after[column] for column in columns)
 
 
-def _informal(test: Scope) -> dict[tuple[str, ...], Skip]:
-    """An early `return`, or a decorator such as `requires_gpu`, which a proper skip may replace."""
+def _before_and_after(old: Scope, new: Scope) -> tuple[list[Skip], list[Skip]]:
+    """A test's skips. An informal one counts only where it went, as a proper one may have replaced it."""
+    informal = _informal(old)
+    after = _in_force(new)
+    kept = {*_informal(new), *(ast.unparse(skip.node) for skip in after)}
+    before = _in_force(old) + [skip for text, skip in informal.items() if text not in kept]
+    return before, [skip for skip in after if ast.unparse(skip.node) not in informal]
+
+
+def _informal(test: Scope) -> dict[str, Skip]:
+    """Each early `return`, and each decorator such as `requires_gpu` whose meaning is out of sight."""
     skips = []
     for statement in test.statements:
         match statement:
@@ -91,7 +99,7 @@ def _informal(test: Scope) -> dict[tuple[str, ...], Skip]:
     for scope in test.outward():
         marks = (mark for mark in scope.decorators if _GATE.match(callee(mark) or dotted_name(mark)))
         skips += [Skip((ast.unparse(mark),), scope, mark) for mark in marks if not _among([mark], scope)]
-    return {skip.conditions: skip for skip in skips}
+    return {ast.unparse(skip.node): skip for skip in skips}
 
 
 def _in_force(test: Scope) -> list[Skip]:

@@ -53,7 +53,9 @@ def dropped_rows(change: Change) -> Iterator[Weakening]:
 def _expects_an_error(test: Scope) -> bool:
     """Its rows are inputs that are refused, and one goes when it comes to be supported."""
     blocks = (statement for statement in test.node.body if isinstance(statement, ast.With))
-    return any(callee(item.context_expr) == "raises" for block in blocks for item in block.items)
+    calls = (item.context_expr for block in blocks for item in block.items)
+    # A command line that succeeds raises SystemExit too.
+    return any(callee(call) == "raises" and "SystemExit" not in words(call) for call in calls)
 
 
 def parametrized(scope: Scope) -> Iterator[dict[str, ast.expr]]:
