@@ -54,6 +54,7 @@ LOOSENED = [
     ("tolerance", "self.assertAlmostEqual(a, b, places=6)", "self.assertAlmostEqual(a, b, places=2)"),
     ("tolerance", "assert abs(a - b) < 1e-6", "assert allclose(a, b, rtol=0, atol=1e-4)"),
     ("tolerance", "ok = allclose(a, b, atol=1e-6)\nassert ok", "ok = allclose(a, b, atol=1e-3)\nassert ok"),
+    ("tolerance", "assert round(a - b, 6) == 0", "assert round(a - b, 2) == 0"),
     ("tolerance", "compare(a, b, atol=1e-6)", "compare(a, b, atol=1e-3)"),
     ("tolerance", "assert allclose(a, b, atol=1e-6)", "assert allclose(a, b, atol=1e-2 if x else 1e-6)"),
     (
@@ -91,6 +92,7 @@ UNHARMED = [
     ("assert x < 1", "if x >= 1:\n    print(x)\n    passed = False"),
     ("assert x < 1", "if x >= 1:\n    return False"),
     ("assert x < 1", "limit = 1\nassert x < limit"),
+    ("self.assertAlmostEqual(a, b, places=4)", "assert round(abs(a - b), 4) == 0"),
     ("assert x < 1", "assert x < d.threshold"),
     ("assert len(x) >= 1", "assert len(x) > 0"),
     ("assert len(x) == 2", "assert x == [a, b]"),
@@ -333,3 +335,9 @@ def test_a_check_on_each_item_goes_with_their_collection(weaker):
 )
 def test_a_count_goes_with_the_step_that_made_it(weaker, check, step, reported):
     assert len(weaker(function(f"x.push(a)\nwarm(b)\nassert {check}"), function(step))) == reported
+
+
+def test_the_check_on_the_same_operand_is_the_successor(weaker):
+    before = "assert_close(d['left'], a)\nassert_close(d['right'], a * 2)"
+    [found] = weaker(function(before), function("assert_close(d['right'], a * 3)"))
+    assert found.before == "assert_close(d['left'], a)"

@@ -29,6 +29,7 @@ def weaker_assertions(change: Change) -> Iterator[Weakening]:
     ledger.pair(ledger.beside, _identical)
     ledger.pair(ledger.beside, _same_subject)
     ledger.pair(ledger.anywhere, _identical)
+    ledger.pair(ledger.beside, lambda old, new: _renamed(old, new) and _shares_an_operand(old, new))
     ledger.pair(ledger.beside, _renamed)
     ledger.pair(ledger.anywhere, _same_field, shared=True)
     ledger.pair(ledger.called, _same_subject, shared=True)
@@ -131,8 +132,6 @@ def _same_field(old: Check, new: Check) -> bool:
 
 def _reworded(old: Check, new: Check) -> bool:
     """A new check took the place of the old: they share an operand, or read much alike."""
-    if not _comparable(old, new):
-        return False
     if old.is_numeric and _shares_an_operand(old, new):
         return True
     related = old.kind is new.kind or {old.kind, new.kind} == {Kind.EQUAL, Kind.CLOSE}

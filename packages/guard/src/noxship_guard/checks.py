@@ -14,7 +14,7 @@ from functools import cached_property
 
 from noxship_guard.code import Scope, callee
 from noxship_guard.constants import ZERO, Number, Origin, evaluate
-from noxship_guard.tolerances import closeness, named_tolerances
+from noxship_guard.tolerances import closeness, from_digits, named_tolerances
 
 
 class Kind(Enum):
@@ -210,11 +210,20 @@ def _comparison(a: ast.expr, op: ast.cmpop, b: ast.expr, scope: Scope, node: ast
                 if callee(other) == "approx" and (close := closeness(other, scope, actual)):
                     yield _pair(Kind.CLOSE, *close, scope, node)
                     return
-            yield _pair(Kind.EQUAL, a, b, {}, scope, node)
+            yield _rounded(a, b, scope, node) or _pair(Kind.EQUAL, a, b, {}, scope, node)
         case ast.Lt() | ast.LtE():
             yield _order(a, b, isinstance(op, ast.Lt), scope, node)
         case ast.Gt() | ast.GtE():
             yield _order(b, a, isinstance(op, ast.Gt), scope, node)
+
+
+def _rounded(a: ast.expr, b: ast.expr, scope: Scope, node: ast.expr) -> Check | None:
+    """`round(x - y, 5) == 0` is what `assertAlmostEqual` does, and what converters write for it."""
+    match a, b:
+        case ast.Call(ast.Name("round"), [error, places]), ast.Constant(0):
+            slack = {"abs": from_digits(evaluate(places, scope), 0.5), "rel": ZERO}
+            return _pair(Kind.CLOSE, *(_distance(error) or _difference(error)), slack, scope, node)
+    return None
 
 
 def _order(small: ast.expr, large: ast.expr, strict: bool, scope: Scope, node: ast.expr) -> Check:
@@ -276,9 +285,13 @@ def _distance(node: ast.expr) -> tuple[ast.expr, ast.expr] | None:
         return _distance(inner)
     if callee(node) not in ("abs", "fabs"):
         return None
-    if isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.Sub):
-        return inner.left, inner.right
-    return inner, ast.Constant(0)
+    return _difference(inner)
+
+
+def _difference(node: ast.expr) -> tuple[ast.expr, ast.expr]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
+        return node.left, node.right
+    return node, ast.Constant(0)
 
 
 def _argument(call: ast.Call) -> ast.expr | None:

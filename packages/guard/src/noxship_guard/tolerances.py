@@ -70,11 +70,11 @@ def closeness(
         if keyword in _RELATIVE or keyword in _ABSOLUTE:
             slack["rel" if keyword in _RELATIVE else "abs"] = evaluate(value, scope)
         elif keyword in _DIGITS:
-            slack["abs"] = _from_digits(evaluate(value, scope), _DIGITS[keyword])
+            slack["abs"] = from_digits(evaluate(value, scope), _DIGITS[keyword])
     return operands[0], operands[1], slack
 
 
-def _from_digits(digits: Number | None, factor: float) -> Number | None:
+def from_digits(digits: Number | None, factor: float) -> Number | None:
     return digits and Number(tuple(factor * 0.1 ** max(n, -300) for n in digits.values))
 
 
