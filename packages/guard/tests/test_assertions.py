@@ -328,13 +328,18 @@ def test_a_check_on_each_item_goes_with_their_collection(weaker):
 @pytest.mark.parametrize(
     ("check", "step", "reported"),
     [
-        ("x.depth == 2", "x.push(a)", True),
-        ("x.depth == 2", "x.fill(a)", False),
-        ("x.drift < 0.5", "x.fill(a)", True),
+        ("x.depth == 2", "item = make(wide=True)\nx.push(item)", True),
+        ("x.depth == 2", "item = make(wide=True)\nx.fill(item)", False),
+        ("x.depth == 2", "item = make()\nx.push(item)", False),
+        ("x.mean == 0.5", "item = make()\nx.push(item)", False),
+        ("allclose(x.ids, tensor([[4, -1]]))", "item = make()\nx.push(item)", False),
+        ("allclose(x.ids, tensor([[4, -1.5]]))", "item = make()\nx.push(item)", True),
+        ("x.drift < 0.5", "item = make()\nx.fill(item)", True),
     ],
 )
-def test_a_count_goes_with_the_step_that_made_it(weaker, check, step, reported):
-    assert len(weaker(function(f"x.push(a)\nwarm(b)\nassert {check}"), function(step))) == reported
+def test_an_exact_value_goes_with_the_steps_that_made_it(weaker, check, step, reported):
+    before = function(f"item = make(wide=True)\nx.push(item)\nwarm(b)\nassert {check}")
+    assert len(weaker(before, function(step))) == reported
 
 
 def test_the_check_on_the_same_operand_is_the_successor(weaker):

@@ -268,10 +268,12 @@ def callee(node: ast.AST) -> str:
 
 
 def words(node: ast.AST) -> Iterator[str]:
-    """The names and strings in an expression."""
+    """The names, keywords and strings in an expression."""
     for part in ast.walk(node):
         match part:
             case ast.Name(id=word) | ast.Attribute(attr=word) | ast.Constant(value=str(word)):
+                yield word
+            case ast.keyword(arg=str(word)):
                 yield word
 
 

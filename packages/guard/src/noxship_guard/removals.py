@@ -38,8 +38,20 @@ def _is_precondition(old: Check) -> bool:
 
 
 def _on_whole_number(old: Check) -> bool:
+    if old.kind is Kind.CLOSE:
+        return any(map(_lists_whole_numbers, old.operands))
     number = old.expected or old.slack.get("bound")
-    return bool(number and is_whole(number) and old.kind is not Kind.CLOSE)
+    return bool(number and is_whole(number))
+
+
+def _lists_whole_numbers(node: ast.expr) -> bool:
+    """`assert_close(ids, tensor([4, 5]))` is an equality, for all its tolerance."""
+    match node:
+        case ast.List(elts=items):
+            return all(map(_lists_whole_numbers, items))
+        case ast.Call(args=[ast.List() as inner]) | ast.UnaryOp(operand=inner):
+            return _lists_whole_numbers(inner)
+    return isinstance(node, ast.Constant) and isinstance(node.value, int)
 
 
 def _variables(old: Check) -> set[str]:
@@ -61,13 +73,17 @@ def _set_up(old: Check, scope: Scope) -> frozenset[str]:
     """The names that a test must still use, for the check to be about the same thing."""
     if scope.name != old.scope.name:  # Tests look alike, so this may well be another test.
         return old.scope.working_words
-    if not _on_whole_number(old):
+    if not _on_whole_number(old) and old.kind is not Kind.EQUAL:
         return frozenset()
-    # A count follows from the steps that make the thing counted. A measured bound outlasts them.
-    measured = _variables(old) - _SAYS_NOTHING
-    working = (s for s in old.scope.statements if not is_assertion(s))
-    steps = ({word for part in expressions(statement) for word in words(part)} for statement in working)
-    return frozenset(word for step in steps if step & measured for word in step)
+    # An exact value follows from the steps that lead up to it. A measured bound outlasts them.
+    local = {*old.scope.assigned, *old.scope.parameters} - {"self", "cls"}
+    needed: set[str] = set()
+    for statement in reversed(old.scope.statements):
+        if statement.lineno < old.node.lineno and not is_assertion(statement):
+            step = {word for part in expressions(statement) for word in words(part)}
+            if step & local & (needed | _variables(old)):
+                needed |= step
+    return frozenset(needed)
 
 
 def _iterated(old: Check) -> list[ast.expr]:
