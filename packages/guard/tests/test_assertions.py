@@ -334,6 +334,7 @@ def test_a_check_on_each_item_goes_with_their_collection(weaker):
         ("x.mean == 0.5", "item = make()\nx.push(item)", False),
         ("allclose(x.ids, tensor([[4, -1]]))", "item = make()\nx.push(item)", False),
         ("allclose(x.ids, tensor([[4, -1.5]]))", "item = make()\nx.push(item)", True),
+        ("len(x.faults) == 0", "item = make()\nx.fill(item)", True),
         ("x.drift < 0.5", "item = make()\nx.fill(item)", True),
     ],
 )

@@ -73,9 +73,9 @@ def _set_up(old: Check, scope: Scope) -> frozenset[str]:
     """The names that a test must still use, for the check to be about the same thing."""
     if scope.name != old.scope.name:  # Tests look alike, so this may well be another test.
         return old.scope.working_words
-    if not _on_whole_number(old) and old.kind is not Kind.EQUAL:
+    # An exact value follows from the steps that lead up to it. A bound outlasts them, and so does "none".
+    if old.target == (0,) or not (old.kind is Kind.EQUAL or _on_whole_number(old)):
         return frozenset()
-    # An exact value follows from the steps that lead up to it. A measured bound outlasts them.
     local = {*old.scope.assigned, *old.scope.parameters} - {"self", "cls"}
     needed: set[str] = set()
     for statement in reversed(old.scope.statements):
