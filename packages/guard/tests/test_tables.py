@@ -84,3 +84,13 @@ def test_an_input_may_stop_being_refused(weaker):
     assert len(weaker(exits.format(ROWS), exits.format(FEWER))) == 1
     at_times = head + "    if tp > 2:\n        with pytest.raises(ValueError): run(tp)\n    run(pp)"
     assert len(weaker(at_times.format(ROWS), at_times.format(FEWER))) == 1
+
+
+@pytest.mark.parametrize(("users", "reported"), [(1, False), (2, True)])
+@pytest.mark.parametrize("row", ["'star'", "'net.star=on'"])
+def test_a_feature_is_gone_when_most_of_its_uses_are(weaker, row, users, reported):
+    def files(count, rows):
+        source = "\n".join(f"def use_{n}(net): return net.star" for n in range(count))
+        return {"net.py": source, "test_net.py": f"@mark.parametrize('n', [{rows}])\ndef test_a(n): ..."}
+
+    assert len(weaker(files(3, f"'ring', {row}"), files(users, "'ring'"))) == reported

@@ -53,9 +53,12 @@ class Change:
         return any(word in scope.working_words or word == scope.short_name for scope in self.old_scopes)
 
     def unsupported(self, word: str) -> bool:
-        """Whether a name or string is retired, and it was the source that had it, not only the tests."""
-        source = (scope for scope in self.old_scopes if not scope.module.is_test)
-        return any(word in scope.words for scope in source) and self.retired(word)
+        """Whether the source lost most uses of a name or string. One often stays, to refuse it."""
+        before, after = (
+            sum(word in scope.words for scope in scopes if not scope.module.is_test)
+            for scopes in (self.old_scopes, self.new_scopes)
+        )
+        return before > 2 * after
 
     @cached_property
     def _moved(self) -> dict[Scope, Scope]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import product
@@ -34,7 +35,8 @@ def dropped_rows(change: Change) -> Iterator[Weakening]:
             before, after = set(map(_text, old.rows)), set(map(_text, new.rows))
             dropped = (before - after) & gone.keys()
             missing = {_text(row): row for row in old.rows if _text(row) in dropped}
-            lost = [row for row in missing.values() if not any(map(change.unsupported, words(row)))]
+            kept = {term for row in new.rows for term in _terms(row)}
+            lost = [row for row in missing.values() if not any(map(change.unsupported, _terms(row) - kept))]
             if len(lost) > len(after - before) and not _expects_an_error(old_scope):
                 scopes = (old_scope, new_scope, old.scope, new.scope)
                 yield Weakening(
@@ -48,6 +50,11 @@ def dropped_rows(change: Change) -> Iterator[Weakening]:
                     f"{new.scope.name} {new.name}",
                     frozenset(scope.module.path for scope in scopes),
                 )
+
+
+def _terms(row: ast.expr) -> set[str]:
+    """Its names and strings, and the options that the strings set, as in "optim.fused=true"."""
+    return {term for word in words(row) for term in (word, *re.findall(r"(\w+)=", word))}
 
 
 def _expects_an_error(test: Scope) -> bool:
