@@ -39,6 +39,8 @@ def test_a_skip_on_a_test_that_ran_is_one_finding(weaker, before, after):
         (TEST, f"@pytest.mark.slow\n{TEST}"),
         (f"@mark.skip(reason='a')\n{TEST}", f"@mark.skip(reason='b')\n{TEST}"),
         (f"@mark.skipif(not gpu())\n{TEST}", f"@mark.skipif(not HAS_GPU)\n{TEST}"),
+        (f"@mark.skipif(old)\n{TEST}", f"@mark.skipif(no_gpu)\n@mark.skipif(cuda and old)\n{TEST}"),
+        (TEST, "@mark.parametrize('on', found())\ndef test_a(on):\n    if not on: pytest.skip()\n    run()"),
         (f"@mark.skipif(a)\n{TEST}", f"pytestmark = mark.skipif(a)\n{TEST}"),
         (f"@mark.skipif(a)\n{TEST}", "def test_a():\n    if a:\n        pytest.skip()\n    run()"),
         (
@@ -90,3 +92,9 @@ def test_a_decorator_that_stays_is_no_new_skip_when_its_meaning_comes_into_sight
     test = f"@needs_gpu\n{TEST}"
     after = f"needs_gpu = mark.skipif(no_driver or no_card)\n{test}"
     assert weaker(f"from kit import needs_gpu\n{test}", after) == []
+
+
+def test_a_reworded_skip_is_not_blamed_for_its_neighbour(weaker):
+    after = f"@mark.skipif(on_ci)\n@mark.skipif(not gpu.found())\n{TEST}"
+    [found] = weaker(f"@mark.skipif(not cuda.found())\n{TEST}", after)
+    assert found.after == "mark.skipif(on_ci)"

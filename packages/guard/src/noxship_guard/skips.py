@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from noxship_guard.changes import Change, Weakening
+from noxship_guard.changes import Change, Weakening, overlap
 from noxship_guard.code import Scope, callee, dotted_name, expressions, words
 from noxship_guard.tables import column_values, gained_cases, marks_by_row
 
@@ -47,9 +47,17 @@ def _weakening(skip: Skip, where: str, files: frozenset[str]) -> Weakening:
 
 
 def _added(before: list[Skip], after: list[Skip]) -> list[Skip]:
+    """The skips that are left when each old one has taken the new one most like it."""
+    after = [skip for skip in after if not any(_narrows(skip, old) for old in before)]
     if _weight(after) <= _weight(before):
         return []
-    return [skip for skip in after if not any(_is_same(old, skip) for old in before)]
+    pairs = [(old, new) for old in before for new in after if _may_become(old, new)]
+    taken: set[Skip] = set()
+    for old, new in sorted(pairs, key=lambda pair: -overlap(*map(_terms, pair))):
+        if not {old, new} & taken:
+            taken |= {old, new}
+    known = {skip.conditions for skip in before}
+    return [skip for skip in after if skip not in taken and skip.conditions not in known]
 
 
 def _weight(skips: list[Skip]) -> float:
@@ -59,10 +67,20 @@ def _weight(skips: list[Skip]) -> float:
     return len({condition for skip in skips for condition in skip.conditions})
 
 
-def _is_same(old: Skip, new: Skip) -> bool:
-    """As many conditions, and one speaks of all that the other does."""
-    was, now = (set(re.findall(r"\w+", " ".join(skip.conditions))) for skip in (old, new))
-    return len(old.conditions) == len(new.conditions) and (was <= now or now <= was)
+def _may_become(old: Skip, new: Skip) -> bool:
+    return 0 < len(new.conditions) <= len(old.conditions)
+
+
+def _terms(skip: Skip) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", " ".join(skip.conditions)))
+
+
+def _narrows(new: Skip, old: Skip) -> bool:
+    """`on_cuda and too_old` skips nothing that `too_old` did not."""
+    match [ast.parse(condition, mode="eval").body for condition in new.conditions]:
+        case [ast.BoolOp(ast.And(), parts)]:
+            return any(ast.unparse(part) in old.conditions for part in parts)
+    return False
 
 
 def _spares_old_cases(skip: Skip, old: Scope, new: Scope) -> bool:

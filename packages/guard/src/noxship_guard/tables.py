@@ -88,7 +88,9 @@ def gained_cases(old: Scope, new: Scope) -> set[str]:
 
     def case_words(test: Scope) -> set[str]:
         rows = [cells for scope in test.outward() for cells in parametrized(scope)]
-        return {word for cells in rows for cell in cells.values() for word in words(cell)}.union(*rows)
+        # A column counts even if its rows are computed.
+        marked = {word for mark in test.decorators for word in words(mark)}.intersection(test.parameters)
+        return marked.union(*rows, *(words(cell) for cells in rows for cell in cells.values()))
 
     return case_words(new) - case_words(old)
 
