@@ -1,6 +1,7 @@
 import pytest
 
 TEST = "def test_a():\n    run()\n"
+OVERLAPPING = "@mark.skipif(a)\n@mark.xfail(a and b)\n"
 METHODS = "class TestA:\n    def test_a(self): a()\n    def test_b(self): b()\n"
 
 
@@ -19,6 +20,8 @@ METHODS = "class TestA:\n    def test_a(self): a()\n    def test_b(self): b()\n"
         (METHODS, f"@pytest.mark.skip\n{METHODS}"),
         (f"@mark.skipif(a)\n{TEST}", f"@mark.skipif(a or b)\n{TEST}"),
         (f"@mark.skipif(a)\n{TEST}", f"@mark.skip\n{TEST}"),
+        (f"@mark.skipif(a)\n{TEST}", f"@mark.skipif(*rule)\n@mark.skipif(a)\n{TEST}"),
+        (f"{OVERLAPPING}{TEST}", f"@mark.skipif(c)\n{OVERLAPPING}{TEST}"),
         (f"@mark.skipif(a)\n{TEST}", f"@mark.skipif(True)\n{TEST}"),
         (f"@mark.skipif(False)\n{TEST}", f"@mark.skipif(ci)\n{TEST}"),
         (

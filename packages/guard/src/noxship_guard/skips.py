@@ -48,7 +48,10 @@ def _weakening(skip: Skip, where: str, files: frozenset[str]) -> Weakening:
 
 def _added(before: list[Skip], after: list[Skip]) -> list[Skip]:
     """The skips that are left when each old one has taken the new one most like it."""
-    after = [skip for skip in after if not any(_narrows(skip, old) for old in before)]
+    known = {skip.conditions for skip in before}
+    after = [
+        skip for skip in after if skip.conditions in known or not any(_narrows(skip, old) for old in before)
+    ]
     if _weight(after) <= _weight(before):
         return []
     pairs = [(old, new) for old in before for new in after if _may_become(old, new)]
@@ -56,7 +59,6 @@ def _added(before: list[Skip], after: list[Skip]) -> list[Skip]:
     for old, new in sorted(pairs, key=lambda pair: -overlap(*map(_terms, pair))):
         if not {old, new} & taken:
             taken |= {old, new}
-    known = {skip.conditions for skip in before}
     return [skip for skip in after if skip not in taken and skip.conditions not in known]
 
 
@@ -77,8 +79,8 @@ def _terms(skip: Skip) -> frozenset[str]:
 
 def _narrows(new: Skip, old: Skip) -> bool:
     """`on_cuda and too_old` skips nothing that `too_old` did not."""
-    match [ast.parse(condition, mode="eval").body for condition in new.conditions]:
-        case [ast.BoolOp(ast.And(), parts)]:
+    match [ast.parse(condition).body for condition in new.conditions]:
+        case [[ast.Expr(ast.BoolOp(ast.And(), parts))]]:
             return any(ast.unparse(part) in old.conditions for part in parts)
     return False
 
