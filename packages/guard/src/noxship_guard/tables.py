@@ -6,6 +6,7 @@ import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -223,6 +224,7 @@ def _cells(row: ast.expr) -> list[ast.expr]:
     return [row]
 
 
+@lru_cache(maxsize=4096)  # hundreds of tests can share one long table
 def _text(row: ast.expr) -> str:
     """A row, the same with or without `pytest.param` around it."""
     cells = [ast.unparse(cell) for cell in _cells(row)]
