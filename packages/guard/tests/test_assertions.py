@@ -347,3 +347,17 @@ def test_the_check_on_the_same_operand_is_the_successor(weaker):
     before = "assert_close(d['left'], a)\nassert_close(d['right'], a * 2)"
     [found] = weaker(function(before), function("assert_close(d['right'], a * 3)"))
     assert found.before == "assert_close(d['left'], a)"
+
+
+@pytest.mark.parametrize(
+    ("rows", "raised"),
+    [
+        ("('net_a', 9, 1e-3, 0.1), ('net_b', 9, 0.5, 0.1)", []),
+        ("('net_a', 9, 1e-3, 0.2), ('net_b', 9, 0.5, 0.1)", ["rtol of ('net_a', 8) = 0.1"]),
+        ("('net_c', 8, 0.01, 0.2), ('net_b', 8, 0.5, 0.1)", []),
+    ],
+)
+def test_a_tolerance_is_compared_within_its_row_and_column(weaker, rows, raised):
+    source = "@mark.parametrize('net, steps, atol, rtol', [{}])\ndef test_a(net, steps, atol, rtol): ..."
+    before = source.format("('net_a', 8, 1e-3, 0.1), ('net_b', 8, 0.5, 0.1)")
+    assert [w.before for w in weaker(before, source.format(rows))] == raised

@@ -168,6 +168,8 @@ def _comparable(old: Check, new: Check) -> bool:
 
 
 def _likeness(old: Check, new: Check) -> float:
+    if old.cell or new.cell:  # The rows of a table all read alike, and so do its columns.
+        return float(old.cell == new.cell)
     return SequenceMatcher(None, " ".join(old.subject), " ".join(new.subject)).ratio()
 
 

@@ -37,6 +37,8 @@ class Check:
     node: ast.expr
     strict: bool = False
     expected: Number | None = None
+    cell: tuple[str, ...] = ()
+    """For a tolerance in a table of cases: its column, and the names and strings of its row."""
 
     @cached_property
     def subject(self) -> tuple[str, ...]:
@@ -118,9 +120,9 @@ def asserted(scope: Scope) -> list[Check]:
             case ast.If(test=test, body=[*_, last]) if _fails_a_test(last):
                 checks += _condition(test, scope, holds=False)
     read = {node for check in checks if check.kind is Kind.CLOSE for node in ast.walk(check.node)}
-    for label, value, number in named_tolerances(scope):
+    for label, value, number, cell in named_tolerances(scope):
         if number and value not in read:
-            checks.append(Check(Kind.TOLERANCE, (ast.Name(label),), {"abs": number}, scope, value))
+            checks.append(Check(Kind.TOLERANCE, (ast.Name(label),), {"abs": number}, scope, value, cell=cell))
     return checks
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from noxship_guard.code import Module, Scope, callee, dotted_name, expressions
+from noxship_guard.code import Module, Scope, callee, dotted_name, expressions, words
 from noxship_guard.constants import ZERO, Number, evaluate
 from noxship_guard.tables import parametrized
 
@@ -84,6 +84,7 @@ class Setting(NamedTuple):
     label: str
     value: ast.expr
     number: Number | None
+    cell: tuple[str, ...] = ()
 
 
 def named_tolerances(scope: Scope) -> Iterator[Setting]:
@@ -97,9 +98,11 @@ def named_tolerances(scope: Scope) -> Iterator[Setting]:
                 yield Setting(f"{name}[{key}]", value, evaluate(value, scope))
     for cells in parametrized(scope):
         names = [name for name in cells if is_tolerance(name, scope)]
+        others = [value for name, value in cells.items() if name not in names]
         for name in names:
-            case = ", ".join(ast.unparse(cells[other]) for other in cells if other not in names)
-            yield Setting(f"{name} of ({case})", cells[name], evaluate(cells[name], scope))
+            case = ", ".join(map(ast.unparse, others))
+            cell = name, *(word for value in others for word in words(value))
+            yield Setting(f"{name} of ({case})", cells[name], evaluate(cells[name], scope), cell)
     hints = [b"tol", *(name.lower().encode() for name in _helpers(scope.module))]
     parts = [part for statement in scope.statements for part in expressions(statement)]
     for part in (*scope.decorators, *parts):
