@@ -110,6 +110,7 @@ UNHARMED = [
     ("if d.retro:\n    x.retro()\n    assert x < 1", "pass"),
     ("assert a < 1\nassert b < 2", "assert b < 2\nassert a < 1"),
     ("assert x < 1", "assert x < 1\nassert x < 5"),
+    ("assert a < 0.5\nassert b < 0.5", "for each in (a, b):\n    assert each < 0.5"),
 ]
 
 
@@ -285,6 +286,8 @@ def test_among_random_harmless_edits_exactly_the_loosened_are_found(weaker, seed
         ("plan.stages <= 4", False),
         ("self.shards * plan.stages == 1", False),
         ("len(loss) < 9", False),
+        ("loss >= 0", False),
+        ("run_config['stage'] == 3", False),
         ("plan.drift < 0.5", True),
         ("plan['drift'] == 0", True),
         ("plan.drift() == 0", True),

@@ -37,6 +37,7 @@ def weaker_assertions(change: Change) -> Iterator[Weakening]:
     ledger.pair(ledger.beside, _reworded)
     ledger.pair(ledger.kept, _stands_in, shared=True)
     ledger.pair(ledger.hoisted, _shares_an_operand, shared=True)
+    ledger.pair(ledger.looped, _renamed, shared=True)
     ledger.pair(ledger.anywhere, _went_with_its_code)
     ledger.pair(ledger.beside, lambda old, new: old.kind is new.kind is Kind.CLOSE)
     for old, new in ledger.pairs:
@@ -95,7 +96,14 @@ class _Ledger:
     def hoisted(self, old: Check) -> list[Check]:
         """The checks of the same function that left an `if`, and now serve its other branch too."""
         pairs = ((self._former.get(new, old), new) for new in self.kept(old))
-        return [new for was, new in pairs if _depth(new) < min(_depth(was), _depth(old))]
+        return [
+            new for was, new in pairs if _depth(new, ast.If) < min(_depth(was, ast.If), _depth(old, ast.If))
+        ]
+
+    def looped(self, old: Check) -> list[Check]:
+        """The checks of the same function that went into a loop, and now serve several operands."""
+        pairs = ((self._former.get(new, new), new) for new in self.kept(old))
+        return [new for was, new in pairs if _depth(new, ast.For) > _depth(was, ast.For)]
 
     def called(self, old: Check) -> list[Check]:
         """The checks of the functions that its function has begun to call."""
@@ -148,10 +156,10 @@ def _shares_an_operand(old: Check, new: Check) -> bool:
     return _comparable(old, new) and not set(old.subject).isdisjoint(new.subject)
 
 
-def _depth(check: Check) -> int:
-    """How many `if` statements a check lies in, in either branch."""
-    branching = (s for s in check.scope.statements if isinstance(s, ast.If))
-    return sum(s.body[0].lineno <= check.node.lineno <= (s.end_lineno or 0) for s in branching)
+def _depth(check: Check, kind: type[ast.If | ast.For]) -> int:
+    """How many statements of a kind a check lies in. An `else` belongs to its `if`."""
+    blocks = (s for s in check.scope.statements if isinstance(s, kind))
+    return sum(s.body[0].lineno <= check.node.lineno <= (s.end_lineno or 0) for s in blocks)
 
 
 def _went_with_its_code(old: Check, new: Check) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from noxship_guard.changes import Change
 from noxship_guard.checks import Check, Kind
@@ -10,6 +11,7 @@ from noxship_guard.code import Scope, expressions, is_assertion, words
 from noxship_guard.looseness import is_count, is_whole
 
 _SAYS_NOTHING = {"self", "cls", "args", "config", "len", "all", "any", "sum", "abs", "torch", "np"}
+_SETTINGS = re.compile(r"(^|_)(args|config|cfg)$")
 
 
 def is_loss(old: Check, scope: Scope, change: Change, partners: set[ast.expr]) -> bool:
@@ -28,13 +30,15 @@ def refuses_input(old: Check) -> bool:
 
 
 def _is_precondition(old: Check) -> bool:
-    """Outside tests, a whole number limits a size or an argument to what is supported so far."""
+    """Outside tests, a whole number limits a size, a sign, an argument or a setting to what is supported."""
     if old.scope.module.is_test or not _on_whole_number(old):
         return False
     parts = [part for operand in old.operands for part in ast.walk(operand)]
     # An entry or a call's result is data, as in `metrics["kl"] == 0`, whoever hands it in.
     is_data = any(isinstance(part, ast.Subscript | ast.Call) for part in parts)
-    return is_count(old) or (not is_data and _variables(old) <= {*old.scope.parameters})
+    is_argument = not is_data and _variables(old) <= {*old.scope.parameters}
+    is_sign = old.kind is Kind.ABOVE and old.limits["bound"] == (0,)
+    return is_count(old) or is_argument or is_sign or all(map(_SETTINGS.search, _variables(old)))
 
 
 def _on_whole_number(old: Check) -> bool:
