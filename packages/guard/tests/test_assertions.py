@@ -80,6 +80,7 @@ LOOSENED = [
     ("removed", "assert len(x) == 8", "pass"),
     ("removed", "assert x.accuracy > 0.9", "pass"),
     ("removed", "assert_close(a, b)", "pass"),
+    ("removed", "assert_close(a, b)", "assert_finite(a)"),
 ]
 
 UNHARMED = [
@@ -110,6 +111,7 @@ UNHARMED = [
     ("if d.retro:\n    x.retro()\n    assert x < 1", "pass"),
     ("assert a < 1\nassert b < 2", "assert b < 2\nassert a < 1"),
     ("assert x < 1", "assert x < 1\nassert x < 5"),
+    ("assert allclose(a, b, atol=0.1)", "assert_near(a, b, atol=0.1)"),
     ("assert a < 0.5\nassert b < 0.5", "for each in (a, b):\n    assert each < 0.5"),
 ]
 

@@ -41,6 +41,7 @@ def test_other_ways_to_cut_a_table(weaker, before, after):
     [
         PARAMETRIZED.format("[(2, 2), (1, 1), (2, 1)]"),
         PARAMETRIZED.format("[(1, 1), (4, 1), (2, 2)]"),
+        PARAMETRIZED.format("[(1, 1), (4, 1), (4, 1)]"),
         PARAMETRIZED.format("[(1, 1), pytest.param(2, 1, id='tp'), (2, 2)]"),
         PARAMETRIZED.format(FEWER) + PARAMETRIZED.format("[(2, 1)]").replace("_a", "_b"),
         PARAMETRIZED.format("layouts()"),

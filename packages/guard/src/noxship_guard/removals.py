@@ -102,12 +102,15 @@ def _times_bound(name: str, scope: Scope) -> int:
 
 
 def _said_another_way(old: Check, scope: Scope, partners: set[ast.expr]) -> bool:
-    """Counts and indices can be checked in many ways, so any new assertion on them may be the old one."""
-    if not _on_whole_number(old):
-        return False
-    measured = {word for operand in old.operands for word in words(operand)} - _SAYS_NOTHING
+    """Whether an assertion that the function has gained may be the old one."""
     known = {ast.dump(test) for test in _asserted(old.scope)}
-    fresh = (test for test in _asserted(scope) if ast.dump(test) not in known)
+    fresh = [test for test in _asserted(scope) if ast.dump(test) not in known]
+    if not _on_whole_number(old):  # A project's own `assert_near(a, b)` is known by its operands.
+        operands = set(map(ast.dump, old.operands))
+        calls = (test for test in fresh if isinstance(test, ast.Call))
+        return len(operands) > 1 and any(operands <= set(map(ast.dump, call.args)) for call in calls)
+    # Counts and indices can be checked in many ways, so any assertion on them will do.
+    measured = {word for operand in old.operands for word in words(operand)} - _SAYS_NOTHING
     return any(measured.intersection(words(test)) and partners.isdisjoint(ast.walk(test)) for test in fresh)
 
 

@@ -38,7 +38,8 @@ def dropped_rows(change: Change) -> Iterator[Weakening]:
             missing = {_text(row): row for row in old.rows if _text(row) in dropped}
             kept = {term for row in new.rows for term in _terms(row)}
             lost = [row for row in missing.values() if not any(map(change.unsupported, _terms(row) - kept))]
-            if len(lost) > len(after - before) and not _expects_an_error(old_scope):
+            shorter = len(new.rows) < len(old.rows)
+            if shorter and len(lost) > len(after - before) and not _expects_an_error(old_scope):
                 scopes = (old_scope, new_scope, old.scope, new.scope)
                 yield Weakening(
                     "cases",
