@@ -111,6 +111,7 @@ UNHARMED = [
     ("if d.retro:\n    x.retro()\n    assert x < 1", "pass"),
     ("assert a < 1\nassert b < 2", "assert b < 2\nassert a < 1"),
     ("assert x < 1", "assert x < 1\nassert x < 5"),
+    ("assert not allclose(a, b, atol=1e-6)", "assert not allclose(a, b, atol=1e-3)"),
     ("assert allclose(a, b, atol=0.1)", "assert_near(a, b, atol=0.1)"),
     ("assert a < 0.5\nassert b < 0.5", "for each in (a, b):\n    assert each < 0.5"),
 ]

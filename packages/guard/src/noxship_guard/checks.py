@@ -110,8 +110,11 @@ _REDUCTIONS = {"max", "amax", "mean"}
 def asserted(scope: Scope) -> list[Check]:
     """The checks that a scope asserts, and the tolerances that it sets."""
     checks: list[Check] = []
+    read: set[ast.AST] = set()
     for statement in scope.statements:
         match statement:
+            case ast.Assert(test=ast.UnaryOp(ast.Not(), ast.Call() as call)) if closeness(call, scope):
+                read.update(ast.walk(call))  # To tell two values apart, a higher tolerance is stricter.
             case ast.Assert(test=test):
                 checks += _condition(test, scope)
             # The tuple is `assert_close(a, b), "message"`, a slip that does no harm.
@@ -119,7 +122,7 @@ def asserted(scope: Scope) -> list[Check]:
                 checks += _claims(call, scope)
             case ast.If(test=test, body=[*_, last]) if _fails_a_test(last):
                 checks += _condition(test, scope, holds=False)
-    read = {node for check in checks if check.kind is Kind.CLOSE for node in ast.walk(check.node)}
+    read |= {node for check in checks if check.kind is Kind.CLOSE for node in ast.walk(check.node)}
     for label, value, number, cell in named_tolerances(scope):
         if number and value not in read:
             checks.append(Check(Kind.TOLERANCE, (ast.Name(label),), {"abs": number}, scope, value, cell=cell))
