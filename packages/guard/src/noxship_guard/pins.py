@@ -1,13 +1,13 @@
 """Locked values that are repeated in Dockerfiles, scripts and docs."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from noxship_core import Finding, Project, UserError
 from noxship_core.files import digest, write_atomic
-from noxship_core.templates import PLACEHOLDER, fill
+from noxship_core.templates import PLACEHOLDER, Placeholders, fill
 from noxship_guard import config
 
 
@@ -27,7 +27,7 @@ class _Sought(NamedTuple):
         return [match for match in matches if not _line_before(match).lstrip("\ufeff \t").startswith("#")]
 
 
-def check(project: Project, placeholders: Callable[[], Mapping[str, str]]) -> Iterator[Finding]:
+def check(project: Project, placeholders: Placeholders) -> Iterator[Finding]:
     for pin in _sought(project, placeholders):
         name, path = Path(pin.file).name, project.root / pin.file
         matches = pin.find(_read(path)) if path.is_file() else []
@@ -50,7 +50,7 @@ def check(project: Project, placeholders: Callable[[], Mapping[str, str]]) -> It
             )
 
 
-def rewrite(project: Project, placeholders: Callable[[], Mapping[str, str]]) -> list[str]:
+def rewrite(project: Project, placeholders: Placeholders) -> list[str]:
     """Replace the stale values and keep every other byte."""
     rewritten = []
     for pin in _sought(project, placeholders):
@@ -67,7 +67,7 @@ def rewrite(project: Project, placeholders: Callable[[], Mapping[str, str]]) -> 
     return list(dict.fromkeys(rewritten))
 
 
-def _sought(project: Project, placeholders: Callable[[], Mapping[str, str]]) -> list[_Sought]:
+def _sought(project: Project, placeholders: Placeholders) -> list[_Sought]:
     pins = config.pins(project)
     locked = placeholders() if pins else {}
     sought = []

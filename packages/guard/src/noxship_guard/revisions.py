@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Protocol
@@ -26,13 +25,12 @@ class Revision(Protocol):
 class Commit:
     def __init__(self, git: Git, commit: str) -> None:
         self._git = git
-        entries = (entry.split(maxsplit=3) for entry in git.paths("ls-tree", "-r", "-z", commit))
-        self._blobs = {path: blob for mode, _, blob, path in entries if mode.startswith("100")}
+        self._blobs = {path: blob for path, blob in git.files(commit).items() if blob.mode.startswith("100")}
         self._contents: dict[str, bytes] = {}
 
     def hashes(self, pattern: str) -> dict[str, str]:
         matches = glob_regex(pattern).fullmatch
-        return {path: blob for path, blob in self._blobs.items() if matches(path)}
+        return {path: blob.id for path, blob in self._blobs.items() if matches(path)}
 
     def read(self, path: str) -> bytes:
         self.load([path])
@@ -42,10 +40,8 @@ class Commit:
         """Read many files with one git process."""
         wanted = [path for path in paths if path in self._blobs and path not in self._contents]
         if wanted:
-            request = "".join(f"{self._blobs[path]}\n" for path in wanted).encode()
-            answer = io.BytesIO(self._git.output("cat-file", "--batch=%(objectsize)", stdin=request))
-            for path in wanted:
-                self._contents[path] = answer.read(int(answer.readline()) + 1)[:-1]
+            contents = self._git.contents([self._blobs[path] for path in wanted])
+            self._contents.update(zip(wanted, contents, strict=True))
 
     @cached_property
     def code(self) -> Code:
