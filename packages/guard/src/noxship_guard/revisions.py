@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 from noxship_core import Project
-from noxship_core.git import Git
+from noxship_core.git import EXECUTABLE, FILE, Git
 from noxship_core.snapshot import Snapshot, glob_regex
 from noxship_guard.code import Code
 
@@ -25,7 +25,8 @@ class Revision(Protocol):
 class Commit:
     def __init__(self, git: Git, commit: str) -> None:
         self._git = git
-        self._blobs = {path: blob for path, blob in git.files(commit).items() if blob.mode.startswith("100")}
+        files = git.files(commit).items()
+        self._blobs = {path: blob for path, blob in files if blob.mode in (FILE, EXECUTABLE)}
         self._contents: dict[str, bytes] = {}
 
     def hashes(self, pattern: str) -> dict[str, str]:

@@ -33,13 +33,14 @@ def dropped_rows(change: Change) -> Iterator[Weakening]:
     gone = _all_rows(change.old_scopes) - _all_rows(change.new_scopes)
     for old_scope, new_scope in change.pairs():
         for old, new in _partners(_tables(old_scope), _tables(new_scope)):
+            if len(new.rows) >= len(old.rows) or _expects_an_error(old_scope):
+                continue
             before, after = set(map(_text, old.rows)), set(map(_text, new.rows))
             dropped = (before - after) & gone.keys()
             missing = {_text(row): row for row in old.rows if _text(row) in dropped}
             kept = {term for row in new.rows for term in _terms(row)}
             lost = [row for row in missing.values() if not any(map(change.unsupported, _terms(row) - kept))]
-            shorter = len(new.rows) < len(old.rows)
-            if shorter and len(lost) > len(after - before) and not _expects_an_error(old_scope):
+            if len(lost) > len(after - before):
                 scopes = (old_scope, new_scope, old.scope, new.scope)
                 yield Weakening(
                     "cases",
@@ -76,12 +77,10 @@ def parametrized(scope: Scope) -> Iterator[dict[str, ast.expr]]:
 
 
 def column_values(test: Scope) -> dict[str, set[str]]:
-    """The values that each of a test's parameters takes, from its own tables and its class's."""
+    """The values that each of a test's parameters takes."""
     values = defaultdict(set)
-    for scope in test.outward():
-        for cells in parametrized(scope):
-            for column, cell in cells.items():
-                values[column].add(ast.unparse(cell))
+    for column, cell in _parameters(test):
+        values[column].add(ast.unparse(cell))
     return values
 
 
@@ -89,12 +88,16 @@ def gained_cases(old: Scope, new: Scope) -> set[str]:
     """The names of the columns, and the names and strings in the rows, that a test's cases have gained."""
 
     def case_words(test: Scope) -> set[str]:
-        rows = [cells for scope in test.outward() for cells in parametrized(scope)]
         # A column counts even if its rows are computed.
         marked = {word for mark in test.decorators for word in words(mark)}.intersection(test.parameters)
-        return marked.union(*rows, *(words(cell) for cells in rows for cell in cells.values()))
+        return marked.union(*({column, *words(cell)} for column, cell in _parameters(test)))
 
     return case_words(new) - case_words(old)
+
+
+def _parameters(test: Scope) -> Iterator[tuple[str, ast.expr]]:
+    """Each cell with its column, from a test's own tables and its class's."""
+    return (cell for scope in test.outward() for cells in parametrized(scope) for cell in cells.items())
 
 
 def marks_by_row(scope: Scope) -> dict[str, list[ast.expr]]:
