@@ -24,6 +24,11 @@ def read_text(path: Path) -> str:
         raise UserError(path, f"cannot be read: {error.strerror}", "Check the path.") from None
 
 
+def encode_like(text: str, original: bytes) -> bytes:
+    """`text`, whose lines end in `\\n`, with the line endings of the file that it goes into."""
+    return text.replace("\n", "\r\n" if b"\r\n" in original else "\n").encode(errors="surrogateescape")
+
+
 def matches(root: Path, pattern: str) -> list[str]:
     """What a path or a glob names on disk, as plain paths from `root`. Unlike Path.glob, it takes any."""
     found = glob.glob(pattern, root_dir=root, recursive=True, include_hidden=True)  # noqa: PTH207

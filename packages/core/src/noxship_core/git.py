@@ -82,13 +82,14 @@ class Git:
             return git("write-tree")
 
     @contextmanager
-    def holding(self, tree: str) -> Iterator["Git"]:
-        """A git whose index is a throwaway one that holds `tree`."""
+    def holding(self, tree: str | None, work_tree: Path | None = None) -> Iterator["Git"]:
+        """A git with a temporary index that holds `tree` or nothing, and optionally another work tree."""
         from tempfile import TemporaryDirectory
 
         with TemporaryDirectory(prefix="noxship-") as folder:
-            git = Git(self.folder, self.variables | {"GIT_INDEX_FILE": f"{folder}/index"})
-            git("read-tree", tree)
+            git = Git(work_tree or self.folder, self.variables | {"GIT_INDEX_FILE": f"{folder}/index"})
+            git.variables |= {"GIT_WORK_TREE": "."} if work_tree else {}
+            git("read-tree", tree or "--empty")
             yield git
 
     def output(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
