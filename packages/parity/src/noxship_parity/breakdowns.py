@@ -5,23 +5,14 @@ import signal
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
 
 from noxship_core.processes import tail
 from noxship_parity.jobs import Job
 from noxship_parity.verdicts import Breakdown
+from noxship_parity.worker.records import Exit
 
 _STACK = "Stack (most recent call first):\n"
 _WAITING = re.compile(r"[/\\]torch[/\\]distributed[/\\]|in _finish\b")
-
-
-class Exit(Struct, frozen=True):
-    """What the supervisor writes last."""
-
-    timed_out: bool = False
-    status: int = 0
-    log: str = ""
-    """Of the first process that failed."""
 
 
 def breakdown(job: Job) -> Breakdown | None:

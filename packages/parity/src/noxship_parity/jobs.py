@@ -1,6 +1,5 @@
 """A case is one layout in one variant. A job is a layout's cases, and a shift is jobs on the same ranks."""
 
-import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -13,6 +12,8 @@ from msgspec import Struct
 from noxship_core.templates import fill
 from noxship_parity.config import Check, Device
 from noxship_parity.layouts import BASELINE, Layout
+from noxship_parity.worker import records
+from noxship_parity.worker.records import CaseSpec, JobSpec, Process
 
 WORKER = str(Path(__file__).with_name("worker") / "__main__.py")
 BUILT_IN = "noxship_worker.gpt.training:step"
@@ -56,13 +57,6 @@ class Case(Struct, frozen=True):
         return self.folder / "out.json"
 
 
-class Process(Struct, frozen=True):
-    log: str
-    command: Sequence[str] = ()
-    """Empty for a rank that is forked, with its imports done."""
-    variables: Mapping[str, str] = {}
-
-
 class Job(Struct, frozen=True):
     check: Check
     device: Device
@@ -86,7 +80,7 @@ class Job(Struct, frozen=True):
 
     def launch(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> list[Process]:
         """One process that starts the ranks itself."""
-        return [Process(str(self.folder / "job.log"), command, variables or {})]
+        return [Process(str(self.folder / "job.log"), tuple(command), dict(variables or {}))]
 
     def user_command(self, nodes: int) -> list[str]:
         (case,) = self.cases
@@ -100,22 +94,23 @@ class Job(Struct, frozen=True):
         for case in self.cases:
             shutil.rmtree(case.folder, ignore_errors=True)
             case.folder.mkdir(parents=True)
-        description = {
-            "workload": workload_of(self.check),
-            "options": self.check.options,
-            "timeout": self.check.timeout,
-            "device": self.device,
-            "layout": self.layout,
-            "cases": [
-                {"variant": case.variant, "folder": str(case.folder), "baseline": str(case.gradients)}
+        spec = JobSpec(
+            sizes=msgspec.structs.asdict(self.layout),
+            ranks=self.layout.ranks,
+            device=self.device,
+            timeout=self.check.timeout,
+            cases=tuple(
+                CaseSpec(str(case.folder), str(case.gradients), case.layout == BASELINE, case.variant)
                 for case in self.cases
-            ],
-            "processes": processes,
-            "one_machine": self.check.launcher == "local",
-            "share_gpus": share_gpus,
-            "next": then and str(then.file),
-        }
-        self.file.write_text(json.dumps(msgspec.to_builtins(description), indent=1))
+            ),
+            processes=tuple(processes),
+            workload=workload_of(self.check),
+            options=self.check.options,
+            one_machine=self.check.launcher == "local",
+            share_gpus=share_gpus,
+            next=str(then.file) if then else None,
+        )
+        records.write(self.file, spec)
 
 
 class Launcher(Protocol):

@@ -13,7 +13,8 @@ from noxship_core import Environment, Run, UserError
 from noxship_core.processes import child, cores
 from noxship_parity import gpus
 from noxship_parity.config import Check, Device
-from noxship_parity.jobs import WORKER, Job, Process, shifts, variables_of, workload_of
+from noxship_parity.jobs import WORKER, Job, shifts, variables_of, workload_of
+from noxship_parity.worker.records import Process
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 LOCAL_VARIABLES = {
@@ -96,7 +97,7 @@ class Local:
         return [
             Process(
                 str(job.folder / f"rank-{rank}.log"),
-                command,
+                tuple(command),
                 {**variables, "RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(ranks)},
             )
             for rank in range(ranks)

@@ -6,29 +6,9 @@ from collections.abc import Sequence
 from itertools import pairwise, product
 
 import msgspec
-from msgspec import Struct
 
 from noxship_parity.jobs import Case
-
-
-class Shard(Struct, frozen=True):
-    name: str
-    shape: tuple[int, ...]
-    offset: tuple[int, ...]
-    size: tuple[int, ...]
-    norm: float
-    distance: float
-    """The L2 norm of its difference from the same part of the baseline's gradient."""
-    baseline: float
-    """The L2 norm of that part."""
-
-
-class Report(Struct, frozen=True):
-    """One rank's, or a command's."""
-
-    scalars: dict[str, float] = {}
-    shards: list[Shard] = []
-    skipped: str | None = None
+from noxship_parity.worker.records import Report, Shard
 
 
 class Unreadable(Exception):
@@ -42,8 +22,8 @@ def read(case: Case, *, command: bool) -> list[Report]:
     for rank in range(case.layout.ranks):
         try:
             content = (case.folder / f"rank-{rank}.json").read_bytes()
-            reports.append(msgspec.json.decode(content, type=Report, strict=False))
-        except (OSError, msgspec.DecodeError):
+            reports.append(msgspec.convert(json.loads(content), Report))
+        except (OSError, ValueError):
             raise Unreadable(f"rank {rank} left no result") from None
     if len({report.skipped is None for report in reports}) > 1:
         raise Unreadable("only some ranks skipped the layout")
@@ -52,7 +32,7 @@ def read(case: Case, *, command: bool) -> list[Report]:
 
 def by_parameter(reports: Sequence[Report]) -> dict[str, list[Shard]]:
     shards: dict[str, list[Shard]] = {}
-    for shard in (shard for report in reports for shard in report.shards):
+    for shard in (shard for report in reports for shard in report.gradients):
         shards.setdefault(shard.name, []).append(shard)
     return shards
 

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from noxship_parity.config import TOLERANCES, Check
 from noxship_parity.jobs import Case
-from noxship_parity.measurements import Report, Shard, by_parameter, covered, ratio, relative_error
+from noxship_parity.measurements import by_parameter, covered, ratio, relative_error
+from noxship_parity.worker.records import Report, Shard
 
 
 class Comparison(Struct, frozen=True):

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from .supervisor import GRACE_SECONDS, Shift, supervise
+from .supervisor import GRACE_SECONDS, JobChain, supervise
 
 
 def batch(job_file: str) -> None:
@@ -18,7 +18,7 @@ def batch(job_file: str) -> None:
     os.environ.update(MASTER_ADDR=socket.gethostname(), MASTER_PORT=str(port))
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):  # The submitting shell's would outrank Slurm's.
         os.environ.pop(name, None)
-    supervise(Shift(Path(job_file)), on_timeout=_stop_ranks)
+    supervise(JobChain(Path(job_file)), on_timeout=_stop_ranks)
 
 
 def _stop_ranks() -> None:

@@ -1,4 +1,4 @@
-"""One rank of a shift: call the workload for each layout and variant, and write what it reported.
+"""One rank: call the workload for each layout and variant, and write what it reported.
 
 A rank measures its own shards against the baseline's file, so only sums travel back to noxship.
 """
@@ -7,18 +7,19 @@ import contextlib
 import faulthandler
 import gc
 import importlib
-import json
 import os
 import signal
 import traceback
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import torch
 import torch.distributed as dist
 
+from .records import CaseSpec, JobSpec, Report, Shard, write
 from .supervisor import FINISHED, log_to
 
 SLURM_NAMES = {"RANK": "SLURM_PROCID", "LOCAL_RANK": "SLURM_LOCALID", "WORLD_SIZE": "SLURM_NTASKS"}
@@ -32,27 +33,18 @@ class Skipped(Exception):
 class Rank:
     """What a workload is given, and what it reports to."""
 
-    def __init__(self, job: dict[str, Any], case: dict[str, Any], device: torch.device) -> None:
+    def __init__(self, job: JobSpec, case: CaseSpec, device: torch.device) -> None:
         self.index: int = dist.get_rank()
-        self.ranks: int = dist.get_world_size()
-        self.tp: int = job["layout"]["tp"]
-        self.pp: int = job["layout"]["pp"]
-        self.cp: int = job["layout"]["cp"]
-        self.dp: int = job["layout"]["dp"]
-        self.device = device
-        self.variant: dict[str, str] = case["variant"]
+        self.ranks, self.device, self.variant, self.options = job.ranks, device, case.variant, job.options
+        self.tp, self.pp, self.cp, self.dp = (job.sizes[name] for name in ("tp", "pp", "cp", "dp"))
         self.dtype = DTYPES[self.variant.get("dtype", "fp32")]
-        self.options: dict[str, Any] = job["options"]
-        self._scalars: dict[str, str] = {}
-        self._shards: list[tuple[dict[str, Any], torch.Tensor]] = []
-        self._baseline: dict[str, torch.Tensor] = {}
-        if self.ranks > 1:
-            self._baseline = torch.load(case["baseline"], mmap=True, weights_only=True)
+        self._scalars: dict[str, float] = {}
+        self._shards: list[tuple[partial[Shard], torch.Tensor]] = []
+        self._baseline = {} if case.is_baseline else torch.load(case.baseline, mmap=True, weights_only=True)
 
     def scalar(self, name: str, value: float | torch.Tensor) -> None:
         """Report a number that every layout must reproduce. Any rank may; all are compared."""
-        number = value.item() if isinstance(value, torch.Tensor) else value
-        self._scalars[name] = repr(float(number))  # As text, because JSON has no NaN.
+        self._scalars[name] = float(value.item() if isinstance(value, torch.Tensor) else value)
 
     def gradient(
         self,
@@ -83,7 +75,7 @@ class Rank:
         expected = expected.to(shard.device, non_blocking=True)
         # The norms are read at the end. On a shared GPU, every wait costs a turn of all the ranks.
         norms = torch.stack([_norm(shard), _norm(shard - expected), _norm(expected)])
-        self._shards.append(({"name": name, "shape": shape, "offset": offset, "size": size}, norms))
+        self._shards.append((partial(Shard, name, tuple(shape), tuple(offset), tuple(size)), norms))
 
     def skip(self, reason: str) -> NoReturn:
         """Say that the model cannot take this layout. Every rank must say so."""
@@ -110,24 +102,19 @@ def rank(job_file: str) -> None:
         folder = Path(job_file).parent
         log_to(str(folder / f"rank-{index}.log"))
         try:
-            job = json.loads(Path(job_file).read_text())
-            workload = load_workload(job["workload"])
+            job = JobSpec.read(Path(job_file))
+            workload = load_workload(job.workload)
             device = device or _join(job, folder)
-            _run_cases(workload, job, device)
-            _finish(folder, last=not job["next"])
+            for case in job.cases:
+                write(Path(case.folder, f"rank-{index}.json"), _run(workload, Rank(job, case, device), case))
+            _finish(folder, last=not job.next)
         except BaseException:
             traceback.print_exc()
             with contextlib.suppress(FileExistsError), (folder / "first-crash").open("x") as file:
                 file.write(index)
             os._exit(1)
-        job_file = job["next"]
+        job_file = job.next
     os._exit(0)  # An orderly exit would wait for communicators, which nobody needs again.
-
-
-def _run_cases(workload: Callable[[Rank], None], job: dict[str, Any], device: torch.device) -> None:
-    for case in job["cases"]:
-        report = _run(workload, Rank(job, case, device), case)
-        Path(case["folder"], f"rank-{dist.get_rank()}.json").write_text(json.dumps(report))
 
 
 def _finish(folder: Path, last: bool) -> None:
@@ -146,38 +133,34 @@ def _finish(folder: Path, last: bool) -> None:
         torch.cuda.empty_cache()
 
 
-def _run(workload: Callable[[Rank], None], rank: Rank, case: dict[str, Any]) -> dict[str, Any]:
+def _run(workload: Callable[[Rank], None], rank: Rank, case: CaseSpec) -> Report:
     try:
         workload(rank)
     except Skipped as skipped:
-        return {"skipped": str(skipped)}
-    if rank.ranks == 1:
-        torch.save(rank._baseline, case["baseline"])
-    shards = [
-        place | dict(zip(("norm", "distance", "baseline"), map(repr, norms.tolist()), strict=True))
-        for place, norms in rank._shards
-    ]
-    return {"scalars": rank._scalars, "shards": shards}
+        return Report(skipped=str(skipped))
+    if case.is_baseline:
+        torch.save(rank._baseline, case.baseline)
+    return Report(rank._scalars, [shard(*norms.tolist()) for shard, norms in rank._shards])
 
 
-def _join(job: dict[str, Any], folder: Path) -> torch.device:
+def _join(job: JobSpec, folder: Path) -> torch.device:
     """Take this rank's device and join the default process group."""
     device = torch.device("cpu")
-    if job["device"] == "cuda":
+    if job.device == "cuda":
         torch.cuda.init()  # Raises with the cause when the GPU cannot be used.
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         torch.cuda.set_device(device)
     index, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    if job["share_gpus"]:  # NCCL refuses two ranks of one host on the same GPU.
+    if job.share_gpus:  # NCCL refuses two ranks of one host on the same GPU.
         os.environ["NCCL_HOSTID"] = f"noxship-{index}"
     dist.init_process_group(
         "nccl" if device.type == "cuda" else "gloo",
         # On one machine the ranks meet in a file, so no port is opened for it.
-        store=dist.FileStore(str(folder / "store"), ranks) if job["one_machine"] else None,
+        store=dist.FileStore(str(folder / "store"), ranks) if job.one_machine else None,
         rank=index,
         world_size=ranks,
         # Later than the job's own limit, which tells a hang from a crash.
-        timeout=timedelta(seconds=job["timeout"] + 60),
+        timeout=timedelta(seconds=job.timeout + 60),
     )
     return device
 

@@ -1,7 +1,7 @@
-"""Import torch and the workload once, then fork a supervisor for each shift of jobs.
+"""Import torch and the workload once, then fork a supervisor for each chain of jobs.
 
-Standard input brings the file of each shift's first job, one a line. Whenever a job is over, standard
-output returns that file and whether the shift goes on.
+Standard input brings the file of each chain's first job, one a line. Whenever a job is over, standard
+output returns that file and whether the chain goes on.
 The end of the input, which also comes when noxship is killed, stops everything.
 """
 
@@ -39,8 +39,8 @@ def serve(workload: str) -> None:
                     return
                 *lines, unread = (unread + received).split(b"\n")
                 for first in map(json.loads, lines):
-                    shift = supervisor.Shift(Path(first), on_next=partial(reply, first, True))
-                    running[supervisor.fork(supervisor.supervise, shift)] = first
+                    chain = supervisor.JobChain(Path(first), on_next=partial(reply, first, True))
+                    running[supervisor.fork(supervisor.supervise, chain)] = first
             for pid in list(running):
                 if os.waitpid(pid, os.WNOHANG)[0]:
                     reply(running.pop(pid), False)

@@ -1,8 +1,7 @@
-"""Run a shift's processes to their end or their time limit, and leave none behind."""
+"""Run a job's processes to their end or their time limit, and leave none behind."""
 
 import contextlib
 import ctypes
-import json
 import os
 import signal
 import sys
@@ -10,7 +9,8 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+
+from .records import Exit, JobSpec, Process, write
 
 POLL_SECONDS = 0.01
 TICK_SECONDS = 0.1
@@ -21,7 +21,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 
 
-class Shift:
+class JobChain:
     """Jobs that the same processes run in turn. Each has its own logs, time limit and `exit.json`."""
 
     def __init__(self, first: Path, on_next: Callable[[], None] = lambda: None) -> None:
@@ -30,35 +30,35 @@ class Shift:
 
     def catch_up(self) -> None:
         """Move to the job that the ranks are at. None of them goes on before all have finished."""
-        while self.job["next"] and self.file.with_name(FINISHED).exists():
-            self.end({})
-            self._begin(Path(self.job["next"]))
+        while self.job.next and self.file.with_name(FINISHED).exists():
+            self.end(Exit())
+            self._begin(Path(self.job.next))
             self._on_next()
 
-    def end(self, how: dict[str, Any]) -> None:
-        self.file.with_name("exit.json").write_text(json.dumps(how))
+    def end(self, how: Exit) -> None:
+        write(self.file.with_name("exit.json"), how)
 
     def _begin(self, file: Path) -> None:
-        self.file, self.job = file, json.loads(file.read_text())
-        self.deadline = time.monotonic() + self.job["timeout"]
+        self.file, self.job = file, JobSpec.read(file)
+        self.deadline = time.monotonic() + self.job.timeout
 
 
-def supervise(shift: Shift, on_timeout: Callable[[], None] = lambda: None) -> None:
+def supervise(chain: JobChain, on_timeout: Callable[[], None] = lambda: None) -> None:
     """Write `exit.json`: the first process that failed and its status, or that time ran out."""
     exit_on_sigterm()
     _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
     adopt_orphans()
     running: dict[int, int] = {}
     try:
-        for index, process in enumerate(shift.job["processes"]):
-            running[fork(_become, shift.file, process)] = index
-        ended = _wait(running, shift)
-        if ended.get("timed_out"):
+        for index, process in enumerate(chain.job.processes):
+            running[fork(_become, chain.file, process)] = index
+        ended = _wait(running, chain)
+        if ended.timed_out:
             on_timeout()
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _stop(list(running))
-    shift.end(ended)
+    chain.end(ended)
 
 
 def exit_on_sigterm() -> None:
@@ -111,13 +111,13 @@ def kill_descendants() -> None:
             os.waitpid(pid, 0)
 
 
-def _become(job_file: Path, process: dict[str, Any]) -> None:
+def _become(job_file: Path, process: Process) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    log_to(process["log"])
-    os.environ.update(process["variables"])
-    if command := process["command"]:
+    log_to(process.log)
+    os.environ.update(process.variables)
+    if command := process.command:
         try:
             os.execvp(command[0], command)
         except OSError as error:
@@ -128,12 +128,12 @@ def _become(job_file: Path, process: dict[str, Any]) -> None:
     rank(str(job_file))
 
 
-def _wait(running: dict[int, int], shift: Shift) -> dict[str, Any]:
+def _wait(running: dict[int, int], chain: JobChain) -> Exit:
     """Blocks rather than polls, so as to see who failed first: its peers fail moments later."""
 
     def tick(*_: object) -> None:
-        shift.catch_up()
-        if time.monotonic() > shift.deadline:
+        chain.catch_up()
+        if time.monotonic() > chain.deadline:
             raise TimeoutError
         signal.setitimer(signal.ITIMER_REAL, TICK_SECONDS)
 
@@ -146,11 +146,11 @@ def _wait(running: dict[int, int], shift: Shift) -> dict[str, Any]:
             if pid in running:
                 index, status = running.pop(pid), os.waitstatus_to_exitcode(code)
     except TimeoutError:
-        return {"timed_out": True}
+        return Exit(timed_out=True)
     finally:
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
-    shift.catch_up()
-    return {"status": status, "log": shift.job["processes"][index]["log"]} if status else {}
+    chain.catch_up()
+    return Exit(status=status, log=chain.job.processes[index].log) if status else Exit()
 
 
 def _stop(running: list[int]) -> None:

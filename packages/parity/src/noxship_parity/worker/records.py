@@ -1,0 +1,93 @@
+"""What noxship and the ranks tell each other. Both import it, so it needs only the standard library."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Device = Literal["cuda", "cpu"]
+
+
+@dataclass(frozen=True)
+class CaseSpec:
+    folder: str
+    """Each rank writes its `Report` here."""
+    baseline: str
+    """Where the baseline keeps its full tensors. The baseline writes it, and every other case reads it."""
+    is_baseline: bool = False
+    variant: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Process:
+    log: str
+    command: tuple[str, ...] = ()
+    """Empty for a rank that is forked, with its imports done."""
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """One layout's cases. A command has one case a job."""
+
+    sizes: dict[str, int]
+    """Of every dimension, dp included."""
+    ranks: int
+    device: Device
+    timeout: float
+    cases: tuple[CaseSpec, ...]
+    processes: tuple[Process, ...]
+    workload: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
+    one_machine: bool = True
+    share_gpus: bool = False
+    next: str | None = None
+    """The file of the job that the same ranks go on with."""
+
+    @classmethod
+    def read(cls, file: Path) -> "JobSpec":
+        fields = json.loads(file.read_bytes())
+        fields["cases"] = tuple(CaseSpec(**case) for case in fields["cases"])
+        fields["processes"] = tuple(Process(**process) for process in fields["processes"])
+        return cls(**fields)
+
+
+@dataclass(frozen=True)
+class Exit:
+    """What the supervisor writes last."""
+
+    timed_out: bool = False
+    status: int = 0
+    log: str = ""
+    """Of the first process that failed."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A block of a full tensor, measured against the same block of the baseline's."""
+
+    name: str
+    shape: tuple[int, ...]
+    offset: tuple[int, ...]
+    size: tuple[int, ...]
+    norm: float
+    distance: float
+    """The L2 norm of the difference."""
+    baseline: float
+    """The L2 norm of the baseline's block."""
+
+
+@dataclass
+class Report:
+    """One rank's, or a command's. It may hold NaN, which `json` reads and msgspec does not."""
+
+    scalars: dict[str, float] = field(default_factory=dict)
+    gradients: list[Shard] = field(default_factory=list)
+    skipped: str | None = None
+
+
+def write(file: Path, record: JobSpec | Exit | Report) -> None:
+    """Whole or not at all: a rank may be stopped at any moment."""
+    partial = file.with_suffix(".partial")
+    partial.write_text(json.dumps(asdict(record), default=str))
+    partial.replace(file)
