@@ -7,7 +7,7 @@ import pytest
 
 import noxship_patches
 from noxship_patches.config import named
-from noxship_patches.store import Store
+from noxship_patches.sources.store import Store
 
 POOL = """\
 import math

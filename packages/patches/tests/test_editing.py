@@ -4,7 +4,9 @@ import shutil
 import pytest
 
 from noxship_core import UserError
-from noxship_patches import saving, upgrading, worktree
+from noxship_patches.edit import worktree
+from noxship_patches.edit.save import save as save_series
+from noxship_patches.upgrade import rebase
 
 GROW = {"lib/pool.py": ("self.size += 1", "self.size += 2")}
 README = {"README": ("line 15", "line fifteen")}
@@ -39,11 +41,11 @@ def edit(bench):
 
 
 def save(bench, refresh=False):
-    return upgrading.resume(bench.upstream, bench.log) or saving.save(bench.upstream, refresh)
+    return rebase.resume(bench.upstream, bench.log) or save_series(bench.upstream, refresh)
 
 
 def upgrade(bench, new, version=""):
-    return upgrading.begin(bench.upstream, new, version, bench.log)
+    return rebase.begin(bench.upstream, new, version, bench.log)
 
 
 def replace(repo, path, old, new):
@@ -55,8 +57,8 @@ def committed(bench):
     return {path: path.read_bytes() for path in files if path.is_file()}
 
 
-def fates(saved):
-    return {fate.shown: fate.result for each in saved.merged.values() for fate in each}
+def results(saved):
+    return {file.shown: file.result for each in saved.merged.values() for file in each}
 
 
 def test_a_round_trip_changes_no_byte_and_needs_no_cache(two):
@@ -186,7 +188,7 @@ def test_an_upgrade_carries_moves_and_drops(bench):
 
     saved = upgrade(bench, "v2", "2")
 
-    assert fates(saved) == {
+    assert results(saved) == {
         "lib/new.py -> core/new.py": "moved",
         "lib/pool.py -> core/pool.py": "moved",
         "top.py": "clean",
@@ -205,7 +207,7 @@ def test_conflicts_wait_in_the_work_tree_and_all_changes_at_the_end(bench):
     before, work = committed(bench), work_tree(bench)
 
     first = upgrade(bench, "v2")
-    assert (fates(first), first.waiting) == ({"lib/pool.py": "in conflict"}, 1)
+    assert (results(first), first.waiting) == ({"lib/pool.py": "in conflict"}, 1)
     with pytest.raises(UserError, match="still has conflict markers"):
         save(bench)
     with pytest.raises(UserError, match="unfinished upgrade"):
@@ -214,7 +216,7 @@ def test_conflicts_wait_in_the_work_tree_and_all_changes_at_the_end(bench):
         "Resolve"
     )
 
-    assert fates(save(bench)) == {"README": "deleted upstream", "lib/pool.py": "clean"}
+    assert results(save(bench)) == {"README": "deleted upstream", "lib/pool.py": "clean"}
     assert "+line fifteen" in work.read("README")
     assert committed(bench) == before
     work.write({"README": None, "lib/__init__.py": "# fifteen\n"})
@@ -254,5 +256,5 @@ def test_a_wheel_is_upgraded_from_the_lock_although_the_configuration_has_moved_
     with pytest.raises(UserError, match="must name one release"):
         upgrade(bench, "latest")
 
-    assert fates(upgrade(bench, "2.0")) == {"lib/pool.py": "clean"}
+    assert results(upgrade(bench, "2.0")) == {"lib/pool.py": "clean"}
     assert "lib-2.0+patched" in bench.verify().outputs.wheel

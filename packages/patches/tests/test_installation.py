@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from noxship_core import UserError
-from noxship_patches.installation import STAGING, install
+from noxship_patches.apply.installation import STAGING, install
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import re
 import pytest
 
 from noxship_core import UserError
-from noxship_patches import parsing
-from noxship_patches.application import result_of
-from noxship_patches.diffs import quote, unquote
-from noxship_patches.store import Store
+from noxship_patches.apply.application import result_of
+from noxship_patches.diffs import parser
+from noxship_patches.diffs.model import quote, unquote
+from noxship_patches.sources.store import Store
 
 HUNK = "@@ -1,3 +1,3 @@\n one\n-two\n+2\n \n"
 EDIT = (
@@ -25,7 +25,7 @@ STAMP = "\t2024-05-01 10:00:00.000000000 +0200"
 
 def meaning(content, strip=None):
     content = content.encode() if isinstance(content, str) else content
-    return "".join(entry.text() for entry in parsing.parse("p", content, strip).entries)
+    return "".join(entry.text() for entry in parser.parse("p", content, strip).entries)
 
 
 SAME = {
@@ -112,9 +112,9 @@ def test_what_could_be_misread_is_refused_with_its_line(text, place, cause):
 
 def test_the_size_limit(tmp_path):
     with (tmp_path / "big.patch").open("wb") as file:
-        file.truncate(parsing.MOST_BYTES + 1)
+        file.truncate(parser.MOST_BYTES + 1)
     with pytest.raises(UserError, match="larger than 64 MiB"):
-        parsing.read(tmp_path, "big.patch")
+        parser.read(tmp_path, "big.patch")
 
 
 @pytest.mark.parametrize("path", ["a b", 'q"uote', "back\\slash", "tab\there", "naïve/名前"])
@@ -159,7 +159,7 @@ def test_whatever_git_writes_leads_to_the_same_tree(seed):
     diff = store.git.output(
         "-c", f"core.quotepath={seed % 3 > 0}", "diff-tree", "-pM", "--binary", *options, before, after
     )
-    assert result_of(store, before, parsing.parse("p", diff)) == (after, False)
+    assert result_of(store, before, parser.parse("p", diff)) == (after, False)
 
 
 def test_a_damaged_patch_is_read_or_refused_and_never_crashes():

@@ -10,7 +10,7 @@ import pytest
 import noxship_patches
 from noxship_core import UserError
 from noxship_core.processes import uv
-from noxship_patches.wheels import record_row
+from noxship_patches.apply.wheels import record_row
 
 GROW = {"lib/pool.py": ("self.size += 1", "self.size += 2")}
 FROM_INDEX = 'pypi = "lib==1.0"\npatches = ["patches/*.patch"]'

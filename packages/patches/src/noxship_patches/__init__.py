@@ -17,21 +17,21 @@ def steps(project: Project) -> list[Step]:
 
 def lock(project: Project, log: Log, upgrade: bool = False) -> list[str]:
     """Renew the locks that are stale, or all of them with `upgrade`. Returns the paths that changed."""
-    from noxship_patches.sources import renew
+    from noxship_patches.sources.pristine import renew
 
     return [upstream.lock_file for upstream in declared(project) if renew(upstream, log, upgrade)]
 
 
 def stale_locks(project: Project) -> list[Finding]:
     """The locks that no longer answer to their upstreams. Nothing is fetched."""
-    from noxship_patches.pins import staleness
+    from noxship_patches.sources.pins import staleness
 
     return [finding for upstream in declared(project) if (finding := staleness(upstream))]
 
 
 def placeholders(project: Project) -> dict[str, str]:
     """`upstream.NAME.commit`, `.rev` and `.version`, where they apply. A stale lock is an error."""
-    from noxship_patches.pins import current, names_of
+    from noxship_patches.sources.pins import current, names_of
 
     return {
         f"upstream.{upstream.name}.{key}": value
@@ -69,12 +69,12 @@ def _steps(upstream: Declared) -> list[Step]:
 
 
 def _verify(upstream: Declared, run: Run) -> Result:
-    from noxship_patches.verification import verify
+    from noxship_patches.checks.verification import verify
 
     return verify(upstream, run)
 
 
 def _probe(upstream: Declared, probes: Probes, run: Run) -> Result:
-    from noxship_patches.probes import run_probes
+    from noxship_patches.checks.probes import run_probes
 
     return run_probes(upstream, probes, run)

@@ -24,7 +24,7 @@ class Probes(Table):
             raise ValueError("`paths` is empty")
 
 
-class UpstreamConfig(Table):
+class UpstreamConfig(Table, omit_defaults=True):
     git: str = ""
     rev: str = ""
     version: str = ""
@@ -70,7 +70,7 @@ class Declared:
     def __init__(self, project: Project, name: str, config: UpstreamConfig) -> None:
         self.project, self.name, self.config = project, name, config
         self.place = project.place(f"upstream.{name}")
-        self.lock_file = f"locks/upstream-{name}.toml"
+        self.lock_file = f"{project.locks.name}/upstream-{name}.toml"
 
     @cached_property
     def series(self) -> Series:
@@ -97,7 +97,7 @@ class Declared:
         used = {path for upstream in declared(self.project) for path in upstream.series.paths}
         return unused(self.project, self.series, used)
 
-    def afresh(self) -> "Declared":
+    def reloaded(self) -> "Declared":
         """The same upstream, as the files on disk now have it."""
         return named(Project(self.project.root, self.project.prefix), self.name)
 

@@ -28,6 +28,7 @@ class Series(Struct):
 def resolve(project: Project, name: str, entries: Sequence[str]) -> Series:
     """A patch that is named twice keeps its first place, so `["first.patch", "*.patch"]` works."""
     key, series = f"upstream.{name}.patches", Series()
+    table = project.place(key)
 
     def add(path: str, place: str, strip: int | None = None) -> None:
         if (project.root / path).is_file():
@@ -35,34 +36,30 @@ def resolve(project: Project, name: str, entries: Sequence[str]) -> Series:
             return
         folder = (project.root / path).is_dir()
         message = f"`{path}` is a folder" if folder else f"the patch `{path}` does not exist"
-        mend = f"Write `{path}/*.patch`." if folder else "Restore the file, or take it out of the series."
-        series.findings.append(Finding(f"missing-patch:{name}:{path}", place, message, mend, waivable=False))
+        fix = f"Write `{path}/*.patch`." if folder else "Restore the file, or take it out of the series."
+        series.findings.append(Finding(f"missing-patch:{name}:{path}", place, message, fix, waivable=False))
 
     for entry in (project.inside(entry, key) for entry in entries):
         if set(entry) & set("*?"):
             matches = _glob(project, entry)
             for path in matches:
-                add(path, project.place(key))
+                add(path, table)
             if not matches:
-                message, mend = f"`{entry}` matches no file", "Correct the glob, or remove it."
-                series.findings.append(
-                    Finding(f"empty-glob:{name}:{entry}", project.place(key), message, mend)
-                )
+                message, fix = f"`{entry}` matches no file", "Correct the glob, or remove it."
+                series.findings.append(Finding(f"empty-glob:{name}:{entry}", table, message, fix))
         elif posixpath.basename(entry) == "series" and (project.root / entry).is_file():
             series.lists.append(entry)
             for path, place, strip in _quilt(project, entry):
                 add(project.inside(path, key), place, strip)
         else:
-            add(entry, project.place(key))
+            add(entry, table)
     return series
 
 
 def unused(project: Project, series: Series, used: Collection[str]) -> list[str]:
     """The patch files that lie beside `series` and are not among `used`."""
     folders = {posixpath.dirname(path) for path in (*series.lists, *series.paths)}
-    beside = (
-        posixpath.join(folder, file.name) for folder in folders for file in (project.root / folder).iterdir()
-    )
+    beside = (posixpath.join(top, file.name) for top in folders for file in (project.root / top).iterdir())
     return sorted(path for path in beside if path.endswith(SUFFIXES) and path not in used and _shown(path))
 
 

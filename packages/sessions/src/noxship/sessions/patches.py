@@ -14,18 +14,18 @@ from noxship_core.processes import Log
 from noxship_patches.config import Declared, named
 
 if TYPE_CHECKING:
-    from noxship_patches.saving import Saved
+    from noxship_patches.edit.save import Saved
 
 
 def apply(context: Context, options: Namespace) -> None:
-    from noxship_patches.installation import install
+    from noxship_patches.apply.installation import install
 
     with _working_on(context, "patch-apply", options.name) as (upstream, log):
         context.console.say(install(upstream, Path(options.folder).expanduser().resolve(), log))
 
 
 def edit(context: Context, options: Namespace) -> None:
-    from noxship_patches import worktree
+    from noxship_patches.edit import worktree
 
     with _working_on(context, "patch-edit", options.name) as (upstream, log):
         folder = worktree.edit(upstream, log).folder
@@ -35,18 +35,19 @@ def edit(context: Context, options: Namespace) -> None:
 
 
 def save(context: Context, options: Namespace) -> None:
-    from noxship_patches import saving, upgrading
+    from noxship_patches.edit.save import save as save_series
+    from noxship_patches.upgrade import rebase
 
     with _working_on(context, "patch-save", options.name) as (upstream, log):
-        saved = upgrading.resume(upstream, log) or saving.save(upstream, options.refresh)
+        saved = rebase.resume(upstream, log) or save_series(upstream, options.refresh)
     _show(context, upstream, saved)
 
 
 def upgrade(context: Context, options: Namespace) -> None:
-    from noxship_patches import upgrading
+    from noxship_patches.upgrade import rebase
 
     with _working_on(context, "patch-upgrade", options.name) as (upstream, log):
-        saved = upgrading.begin(upstream, options.new, options.version, log)
+        saved = rebase.begin(upstream, options.new, options.version, log)
     _show(context, upstream, saved)
 
 
@@ -61,9 +62,9 @@ def _working_on(context: Context, session: str, name: str) -> Iterator[tuple[Dec
 
 def _show(context: Context, upstream: Declared, saved: "Saved") -> None:
     console = context.console
-    for patch, fates in saved.merged.items():
-        console.table(("result", patch), [(fate.result, fate.shown) for fate in fates])
-        counts = Counter(fate.result for fate in fates)
+    for patch, results in saved.merged.items():
+        console.table(("result", patch), [(file.result, file.shown) for file in results])
+        counts = Counter(file.result for file in results)
         console.say(", ".join(f"{count} {result}" for result, count in counts.most_common()))
     console.findings(saved.findings)
     if saved.conflicts:

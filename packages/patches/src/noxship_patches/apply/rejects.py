@@ -4,7 +4,6 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from functools import cached_property
 from itertools import zip_longest
 from os.path import commonprefix
 
@@ -12,8 +11,8 @@ from noxship_core import Finding
 from noxship_core.files import digest
 from noxship_core.git import Git
 from noxship_patches.config import Declared
-from noxship_patches.diffs import Entry, Hunk, Patch, decoded, encoded, printable, split_lines
-from noxship_patches.pins import Pin
+from noxship_patches.diffs.model import Entry, Hunk, Patch, decoded, encoded, split_lines
+from noxship_patches.sources.pins import Pin
 
 COLUMN = 56
 MOST_ROWS = 24
@@ -37,9 +36,9 @@ class Text:
         starts = (place - rarest for place in self._places[wanted[rarest].strip()] if place >= rarest)
         return [start for start in starts if self.lines[start : start + len(wanted)] == wanted]
 
-    def fits(self, hunk: Hunk, marks: str = " -") -> bool:
+    def fits(self, hunk: Hunk) -> bool:
         """As git judges: a hunk with no context at one end belongs at that end of the file."""
-        wanted = hunk.side(marks)
+        wanted = hunk.side(" -")
         at_top, at_end = hunk.old_start <= 1, not hunk.lines[-1].startswith(" ")
         return any(
             (start == 0 or not at_top) and (start + len(wanted) == len(self.lines) or not at_end)
@@ -63,30 +62,27 @@ class Rejects:
     def __init__(self, upstream: Declared, pin: Pin, git: Git, patch: Patch) -> None:
         self._upstream, self._pin, self._git, self._patch = upstream, pin, git, patch
         upgrade = upstream.command("patch-upgrade", "NEW")
-        self._carry = f"Mend the patch. If the pin has moved, put it back and run `{upgrade}`."
+        self._carry = f"Fix the patch. If the pin has moved, put it back and run `{upgrade}`."
 
     def explain(self, entry: Entry, complaint: str) -> tuple[list[Finding], list[Hunk]]:
         """At least one finding, and the hunks that do fit."""
         text = self._text(entry.path)
         if "beyond a symbolic link" in complaint:
-            message, mend = "leaves the tree through a symbolic link", "Patch the file by its real path."
-            return [self._finding("rejected", entry, message, mend)], []
+            message, fix = "leaves the tree through a symbolic link", "Patch the file by its real path."
+            return [self._finding("rejected", entry, message, fix)], []
         if entry.old and text is None:
             return [self._missing(entry)], []
         if text and not entry.old:
-            same = (
-                text.lines == [line for hunk in entry.hunks for line in hunk.side("+")] and not entry.binary
-            )
-            if same:
+            if text.lines == [line for hunk in entry.hunks for line in hunk.side("+")] and not entry.binary:
                 return [self._already_there(entry, "is already upstream")], []
             return [self._finding("rejected", entry, "is new in the patch, but exists", self._carry)], []
         failing = {hunk.number: hunk for hunk in entry.hunks if text and not text.fits(hunk)}
         if not (text and failing):
             return [self._finding("rejected", entry, "cannot be patched", self._carry, complaint)], []
         fitting = [hunk for hunk in entry.hunks if hunk.number not in failing]
-        return [self._misfit(entry, hunk, text) for hunk in failing.values()], fitting
+        return [self._rejected_hunk(entry, hunk, text) for hunk in failing.values()], fitting
 
-    def _misfit(self, entry: Entry, hunk: Hunk, text: Text) -> Finding:
+    def _rejected_hunk(self, entry: Entry, hunk: Hunk, text: Text) -> Finding:
         which = f"hunk {hunk.number} of {len(entry.hunks)}"
         if text.starts(hunk.side(" +")):
             return self._already_there(entry, f"{which} is already upstream", hunk)
@@ -106,16 +102,16 @@ class Rejects:
         if entry.new is None or (entry.new != entry.old and self._text(entry.new)):
             return self._already_there(entry, "is already gone upstream")
         name, root = posixpath.basename(entry.path), self._upstream.config.root
-        namesakes = [path for path in self._paths if posixpath.basename(path) == name]
+        namesakes = [path for path in self._git.paths("ls-files", "-z") if posixpath.basename(path) == name]
         home = self._new_home(entry.path, entry.hunks) or (namesakes[0] if len(namesakes) == 1 else None)
-        message, mend = f"is not in {self._pin.label}", self._carry
+        message, fix = f"is not in {self._pin.label}", self._carry
         if self._pin.pypi and home and entry.path.endswith(tail := f"/{home.removeprefix(f'{root}/')}"):
-            mend = f'Set `root = "{entry.path.removesuffix(tail)}"`, the folder that is the wheel\'s root.'
+            fix = f'Set `root = "{entry.path.removesuffix(tail)}"`, the folder that is the wheel\'s root.'
         elif home:
             message += f": it seems to have moved to {home}"
         elif self._pin.pypi:
-            mend += " For a file that wheels leave out, take the upstream from `git`."
-        return self._finding("no-such-file", entry, message, mend)
+            fix += " For a file that wheels leave out, take the upstream from `git`."
+        return self._finding("no-such-file", entry, message, fix)
 
     def _new_home(self, path: str, hunks: Sequence[Hunk]) -> str | None:
         """The other file that has the lines of most of these hunks."""
@@ -130,29 +126,23 @@ class Rejects:
                 fits[other] = sum(bool(text.starts(hunk.side(" -"))) for hunk in hunks)
         return next((other for other, count in fits.most_common(1) if count), None)
 
-    @cached_property
-    def _paths(self) -> list[str]:
-        return self._git.paths("ls-files", "-z")
-
     def _text(self, path: str) -> Text | None:
         done = self._git.run("cat-file", "blob", f":0:{path}")
         return None if done.returncode else Text(done.stdout)
 
     def _already_there(self, entry: Entry, message: str, hunk: Hunk | None = None) -> Finding:
-        mend = "Remove it from the patch, or from the earlier patch that makes the same change."
-        return self._finding("already-upstream", entry, message, mend, hunk=hunk)
+        fix = "Remove it from the patch, or from the earlier patch that makes the same change."
+        return self._finding("already-upstream", entry, message, fix, hunk=hunk)
 
     def _finding(
-        self, kind: str, entry: Entry, message: str, mend: str, detail: str = "", hunk: Hunk | None = None
+        self, kind: str, entry: Entry, message: str, fix: str, detail: str = "", hunk: Hunk | None = None
     ) -> Finding:
         identity = f"{kind}:{self._upstream.name}:{entry.path}"
         if hunk:
             identity += f":{digest(encoded(''.join(hunk.lines)))[:8]}"
         place = f"{self._patch.path}:{(hunk or entry).line}"
         message = f"{entry.path}{':' if hunk else ''} {message}"
-        return Finding(
-            printable(identity), place, printable(message), mend, printable(detail), waivable=False
-        )
+        return Finding(identity, place, message, fix, detail, waivable=False)
 
 
 def side_by_side(expected: list[str], actual: list[str], first: int) -> str:

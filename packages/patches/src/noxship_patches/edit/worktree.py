@@ -10,18 +10,18 @@ from msgspec import Struct
 from noxship_core import UserError
 from noxship_core.files import sha256, write_atomic
 from noxship_core.processes import Log
-from noxship_patches.application import Applied, apply_series
+from noxship_patches.apply.application import Applied, apply_series
 from noxship_patches.config import Declared
-from noxship_patches.descriptions import message_of
-from noxship_patches.pins import Pin
-from noxship_patches.store import Store
+from noxship_patches.diffs.messages import message_of
+from noxship_patches.sources.pins import Pin
+from noxship_patches.sources.store import Store
 
 _TRAILER = re.compile(r"(?m)^Patch-File: (.+)\n?")
 _UNDER_WAY = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _LITTER = "__pycache__/\n*.egg-info/\n*.orig\n*.rej\n*.swp\n*~\n.DS_Store\n.idea/\n.vscode/\n"
 
 
-class Draft(Struct):
+class Commit(Struct):
     """A patch, as a commit holds it."""
 
     tree: str
@@ -89,43 +89,44 @@ class WorkTree:
             cause = "holds an unfinished upgrade" if state and state.upgrade else "holds unsaved work"
             raise UserError(self.folder, cause, f"Run `{save}`, or delete the folder to give that up.")
 
-    def check_out(self, base: str, drafts: Sequence[Draft], pin: Pin, upgrade: Upgrade | None = None) -> None:
+    def check_out(
+        self, base: str, commits: Sequence[Commit], pin: Pin, upgrade: Upgrade | None = None
+    ) -> None:
         """Show these patches on the tree `base`, and note what they were made from."""
         store = self.store
         head = root = store.commit(base, None, (upgrade.pin if upgrade else pin).label)
-        for draft in drafts:
-            head = store.commit(draft.tree, head, f"{draft.message}\n\nPatch-File: {draft.path}\n")
+        for commit in commits:
+            head = store.commit(commit.tree, head, f"{commit.message}\n\nPatch-File: {commit.path}\n")
         store.git("update-ref", "refs/tags/upstream", root)
         store.git("checkout", "--quiet", "--force", "-B", "work", head)
         write_atomic(self._state_file, msgspec.json.encode(State(pin, self.hashes(), upgrade, root, head)))
 
     def hashes(self) -> dict[str, str]:
-        upstream = self.upstream
-        paths = (upstream.lock_file, *upstream.series.lists, *upstream.series.paths)
-        return {path: sha256(file) for path in paths if (file := upstream.project.root / path).exists()}
+        paths = (self.upstream.lock_file, *self.upstream.series.lists, *self.upstream.series.paths)
+        return {path: sha256(file) for path in paths if (file := self.upstream.project.root / path).exists()}
 
-    def commits(self, state: State) -> tuple[str, list[Draft]]:
+    def commits(self, state: State) -> tuple[str, list[Commit]]:
         """The upstream's tree, and the patches. A file belongs to the first commit that names it."""
         if self._under_way():
             raise UserError(self.folder, "is in the middle of a rebase or a merge", "Finish it, or abort it.")
         log = self.store.git.paths("log", "-z", "--reverse", "--format=%H%n%P%n%T%n%B", f"{state.base}..HEAD")
-        drafts, parent, unclaimed = [], state.base, set(self.upstream.series.paths)
-        for commit, parents, tree, message in (entry.split("\n", 3) for entry in log):
+        commits, parent, unclaimed = [], state.base, set(self.upstream.series.paths)
+        for commit_id, parents, tree, message in (entry.split("\n", 3) for entry in log):
             if parents != parent or message.startswith(("fixup! ", "squash! ", "amend! ")):
-                mend = "Run `git rebase -i --autosquash upstream` there."
-                raise UserError(self.folder, "its commits are not one for each patch, in one line", mend)
+                fix = "Run `git rebase -i --autosquash upstream` there."
+                raise UserError(self.folder, "its commits are not one for each patch, in one line", fix)
             path = next((path for path in _TRAILER.findall(message) if path in unclaimed), None)
             unclaimed.discard(path or "")
-            drafts.append(Draft(tree, _TRAILER.sub("", message).strip(), path))
-            parent = commit
-        return self.store.git("rev-parse", f"{state.base}^{{tree}}"), drafts
+            commits.append(Commit(tree, _TRAILER.sub("", message).strip(), path))
+            parent = commit_id
+        return self.store.git("rev-parse", f"{state.base}^{{tree}}"), commits
 
     def files_as_tree(self) -> str:
         """The files as they are on disk, committed or not."""
         git = self.store.git
         if untracked := git.paths("ls-files", "-z", "--others", "--exclude-standard"):
-            mend = "`git add` those that belong in a patch, and delete the others."
-            raise UserError(self.folder, "has files that git does not track", mend, "\n".join(untracked))
+            fix = "`git add` those that belong in a patch, and delete the others."
+            raise UserError(self.folder, "has files that git does not track", fix, "\n".join(untracked))
         git("add", "--update")
         return git("write-tree")
 
@@ -133,16 +134,16 @@ class WorkTree:
         return any(os.path.lexists(self.folder / ".git" / name) for name in _UNDER_WAY)
 
 
-def drafts_of(applied: Applied) -> list[Draft]:
+def commits_of(applied: Applied) -> list[Commit]:
     pairs = zip(applied.patches, applied.trees[1:], strict=True)
-    return [Draft(tree, message_of(patch), patch.path) for patch, tree in pairs]
+    return [Commit(tree, message_of(patch), patch.path) for patch, tree in pairs]
 
 
 def edit(upstream: Declared, log: Log) -> WorkTree:
     """`patch-edit`."""
     work = WorkTree(upstream)
     work.refuse_unsaved()
-    applied = apply_series(upstream, log).whole()
+    applied = apply_series(upstream, log).complete()
     work.prepare(applied.store, applied.trees)
-    work.check_out(applied.pristine, drafts_of(applied), applied.pin)
+    work.check_out(applied.pristine, commits_of(applied), applied.pin)
     return work

@@ -9,32 +9,29 @@ from urllib.parse import unquote, urlsplit
 from noxship_core import UserError
 from noxship_core.processes import Log, inherited, uv
 from noxship_patches.config import Declared
-from noxship_patches.pins import Pin
-from noxship_patches.store import Store
+from noxship_patches.sources.pins import Pin
+from noxship_patches.sources.store import Store
 
 ARCHITECTURES = ("x86_64", "aarch64")
 NEWEST_GLIBC = 40
 """Of the platforms that uv can install for."""
+_OPTIONS = ("--no-deps", "--no-sources", f"--python={sys.executable}")
 
 
 def resolve(upstream: Declared, log: Log) -> Pin:
     requirement = upstream.config.pypi
     running = sys.version_info.minor
-    pythons = (
-        [upstream.python] if upstream.python else [f"3.{minor}" for minor in range(running, running + 3)]
-    )
+    pythons = [upstream.python] if upstream.python else [f"3.{running + newer}" for newer in range(3)]
     log.progress(f"looking up {requirement}")
-    reachable = False
+    package: dict[str, Any] = {}
     for python in pythons:
-        if package := _package(upstream, python, log):
-            reachable = True
-            if wheels := _choose(package.get("wheels", []), python):
-                pure = all(name.endswith("-none-any.whl") for name in wheels)
-                python = "" if pure else python
-                return Pin(pypi=requirement, python=python, version=package["version"], wheels=wheels)
-    if not reachable:
-        mend = "Check the name, the version and uv's index settings."
-        raise log.error(f"{upstream.place}.pypi", f"uv cannot find {requirement}", mend)
+        package = _package(upstream, python, log) or package
+        if wheels := _choose(package.get("wheels", []), python):
+            python = "" if all(name.endswith("-none-any.whl") for name in wheels) else python
+            return Pin(pypi=requirement, python=python, version=package["version"], wheels=wheels)
+    if not package:
+        fix = "Check the name, the version and uv's index settings."
+        raise log.error(f"{upstream.place}.pypi", f"uv cannot find {requirement}", fix)
     cause = f"{requirement} has no hashed Linux wheel for Python {' or '.join(pythons)}"
     raise UserError(f"{upstream.place}.pypi", cause, "Set `python`, or take the upstream from `git`.")
 
@@ -42,7 +39,7 @@ def resolve(upstream: Declared, log: Log) -> Pin:
 def tree(upstream: Declared, pin: Pin, store: Store, log: Log) -> str:
     key = f"wheel-{pin.wheels[pin.wheel]}"
     if not (files := store.kept(key)):
-        with store.scratch() as scratch, store.index(None, _unpack(upstream, pin, scratch, log)) as git:
+        with store.scratch() as scratch, store.git.holding(None, _unpack(upstream, pin, scratch, log)) as git:
             # With this threshold the files go into one pack, not into thousands of loose objects.
             git("-c", "core.bigFileThreshold=1", "-c", "core.compression=1", "add", "--all", "--force")
             store.keep(key, files := git("write-tree"))
@@ -54,7 +51,8 @@ def _package(upstream: Declared, python: str, log: Log) -> dict[str, Any] | None
     with Store.cached(upstream.name).scratch() as scratch:
         (wanted := scratch / "wanted.in").write_text(upstream.config.pypi)
         command = [uv(), "pip", "compile", str(wanted), "--format=pylock.toml", "--universal", "--no-header"]
-        done = log.run([*command, *_options(python)], cwd=upstream.project.root, capture=True)
+        command += [*_OPTIONS, f"--python-version={python}"]
+        done = log.run(command, cwd=upstream.project.root, capture=True)
     packages = [] if done.returncode else tomllib.loads(done.stdout).get("packages", [])
     return packages[0] if packages else None
 
@@ -100,13 +98,8 @@ def _unpack(upstream: Declared, pin: Pin, scratch: Path, log: Log) -> Path:
     # A pure wheel is the same for every Python, but uv heeds the oldest that it supports.
     python = pin.python or upstream.python or f"3.{sys.version_info.minor + 2}"
     env = {name: value for name, value in inherited().items() if name != "UV_NO_CACHE"}
-    if log.run([*command, *_options(python)], cwd=upstream.project.root, env=env).returncode:
-        mend = (
-            "Check the network and uv's index settings. If the hash differs, the index has changed the file."
-        )
-        raise log.error(f"{upstream.place}.pypi", f"uv cannot fetch {pin.wheel}", mend)
+    command += [*_OPTIONS, f"--python-version={python}"]
+    if log.run(command, cwd=upstream.project.root, env=env).returncode:
+        fix = "Check the network and uv's index settings. If the hash differs, the index changed the file."
+        raise log.error(f"{upstream.place}.pypi", f"uv cannot fetch {pin.wheel}", fix)
     return next(scratch.glob("target/*.dist-info/WHEEL")).resolve().parent.parent
-
-
-def _options(python: str) -> list[str]:
-    return ["--no-deps", "--no-sources", f"--python={sys.executable}", f"--python-version={python}"]

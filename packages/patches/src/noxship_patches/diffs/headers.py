@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 from noxship_core import UserError
-from noxship_patches.diffs import Entry, quote, split_lines, unquote
+from noxship_patches.diffs.model import Entry, quote, split_lines, unquote
 
 _TIMESTAMP = re.compile(r"\t.*| +\d{4}-\d\d-\d\d \d\d:\d\d.*")
 _EPOCH = re.compile(r"\s(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)?( [-+]\d{4})?$")
@@ -54,9 +54,8 @@ class Header(Struct, frozen=True):
             old, new = map(self._checked, self.moved)
             verb = "copy" if any(detail.startswith("copy") for detail in details) else "rename"
             details = [detail for detail in details if not detail.startswith(verb)]
-            return Entry(
-                old, new, line, [*details, f"{verb} from {quote(old)}\n", f"{verb} to {quote(new)}\n"], []
-            )
+            details += [f"{verb} from {quote(old)}\n", f"{verb} to {quote(new)}\n"]
+            return Entry(old, new, line, details, [])
 
         names = [name for name in (self.old, self.new) if name]
         guess = int(all(name.startswith(("a/", "b/")) for name in names))
@@ -73,8 +72,8 @@ class Header(Struct, frozen=True):
         if not parts:
             raise UserError(self.place, "cannot tell which file changes", "Check the names and any `-pN`.")
         if path.startswith("/") or any(part.lower() in ("..", ".git") for part in parts):
-            mend = "A patch may change only the upstream's own files, by paths from its root."
-            raise UserError(self.place, f"the path `{path}` leaves the tree", mend)
+            fix = "A patch may change only the upstream's own files, by paths from its root."
+            raise UserError(self.place, f"the path `{path}` leaves the tree", fix)
         return "/".join(parts)
 
 

@@ -1,8 +1,8 @@
 """locks/upstream-NAME.toml: what an upstream's name stands for, with no word of where it came from."""
 
-import json
 import os
 import re
+from typing import cast
 
 import msgspec
 
@@ -42,12 +42,9 @@ class Pin(Table, omit_defaults=True):
         return self.pypi or (self.commit[:9] if self.commit.startswith(self.rev) else self.rev)
 
     def text(self) -> str:
-        fields = msgspec.to_builtins(self)
-        wheels = [f'"{name}" = "{sha256}"' for name, sha256 in fields.pop("wheels", {}).items()]
-        lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
-        return "\n".join(
-            ["# Written by `nox -s lock`.", *lines, *(["", "[wheels]", *wheels] if wheels else []), ""]
-        )
+        import tomlkit
+
+        return f"# Written by `nox -s lock`.\n{tomlkit.dumps(msgspec.to_builtins(self))}"
 
 
 def read(upstream: Declared) -> Pin | None:
@@ -60,25 +57,23 @@ def read(upstream: Declared) -> Pin | None:
 
 def staleness(upstream: Declared) -> Finding | None:
     pin, config = read(upstream), upstream.config
-    mend = f"Run `{upstream.project.command('lock')}`."
+    fix = f"Run `{upstream.project.command('lock')}`."
     if pin is None:
         message = "is damaged" if (upstream.project.root / upstream.lock_file).exists() else "is missing"
     elif (pin.rev, pin.pypi) != (config.rev, config.pypi):
         message = f"is for {pin.label}, and the configuration names {config.rev or config.pypi}"
-        mend += f" Or let `{upstream.command('patch-upgrade', 'NEW')}` carry the patches over."
+        fix += f" Or let `{upstream.command('patch-upgrade', 'NEW')}` carry the patches over."
     elif pin.python and upstream.python not in ("", pin.python):
         message = f"is for Python {pin.python}, not {upstream.python}"
     else:
         return None
-    return Finding(f"stale-lock:upstream-{upstream.name}", upstream.lock_file, message, mend, waivable=False)
+    return Finding(f"stale-lock:upstream-{upstream.name}", upstream.lock_file, message, fix, waivable=False)
 
 
 def current(upstream: Declared) -> Pin:
     if stale := staleness(upstream):
         raise UserError(stale.place, stale.message, stale.mend)
-    pin = read(upstream)
-    assert pin
-    return pin
+    return cast(Pin, read(upstream))
 
 
 def names_of(upstream: Declared, pin: Pin) -> dict[str, str]:

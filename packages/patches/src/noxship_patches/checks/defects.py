@@ -14,10 +14,10 @@ from ruff import find_ruff_bin  # type: ignore[import-untyped]
 
 from noxship_core import Finding, UserError
 from noxship_core.git import LINK
-from noxship_patches.application import Applied
-from noxship_patches.diffs import decoded, printable
-from noxship_patches.scopes import Scopes
-from noxship_patches.store import Change
+from noxship_patches.apply.application import Applied
+from noxship_patches.checks.scopes import Scopes
+from noxship_patches.diffs.model import decoded
+from noxship_patches.sources.store import Change
 
 CONFLICT_MARKER = re.compile(rb"(?m)^(?:<{7}|>{7})(?: .*)?\r?$")
 PYTHON = (".py", ".pyi")
@@ -26,18 +26,18 @@ _RULES = {
     **dict.fromkeys(("F821", "F822", "F823"), "undefined-name"),
     **dict.fromkeys(("F811", "PIE794"), "redefinition"),
 }
-_RUFF_OPTIONS = (
+_RUFF_ARGUMENTS = (
     # Only a waiver, with its reason, excuses a finding.
-    *("--isolated", "--ignore-noqa", "--no-respect-gitignore"),
+    *("check", "--isolated", "--ignore-noqa", "--no-respect-gitignore"),
     # By default, ruff lets every `_private` name be defined twice.
     "--config=lint.dummy-variable-rgx='^_+$'",
     *(f"--select={','.join(_RULES)}", "--target-version=py314"),
     *("--no-cache", "--exit-zero", "--quiet", "--output-format=json"),
 )
 _LOADERS = {".json": json.loads, ".toml": tomllib.loads}
-_MENDS = {
+_FIXES = {
     "conflict-marker": "Resolve the conflict",
-    "syntax": "Mend the syntax",
+    "syntax": "Fix the syntax",
     "undefined-name": "Define or import the name",
     "redefinition": "The later definition hides the earlier: keep one",
 }
@@ -51,7 +51,7 @@ class Defect(Struct, frozen=True):
 
 
 def new_defects(applied: Applied, where: str = "") -> list[Finding]:
-    """`where` says where to mend them."""
+    """`where` says where to fix them."""
     store = applied.store
     where = where or f"`{applied.upstream.command('patch-edit')}` opens the patched code."
     changes = [
@@ -79,17 +79,15 @@ def new_defects(applied: Applied, where: str = "") -> list[Finding]:
 
 def _ruff(scratch: Path, paths: Sequence[str], contents: Sequence[bytes]) -> dict[int, list[dict[str, Any]]]:
     """Ruff's diagnostics for each of the Python files among `contents`, by its index."""
-    diagnostics: dict[int, list[dict[str, Any]]] = defaultdict(list)
     for index, (path, content) in enumerate(zip(paths, contents, strict=True)):
         if path.endswith(PYTHON):
             # Some rules treat `__init__.py` and stubs apart, so the name stays.
             (scratch / str(index)).mkdir()
             (scratch / str(index) / PurePosixPath(path).name).write_bytes(content)
-    done = subprocess.run(
-        [find_ruff_bin(), "check", *_RUFF_OPTIONS], cwd=scratch, capture_output=True, env={}
-    )
+    done = subprocess.run([find_ruff_bin(), *_RUFF_ARGUMENTS], cwd=scratch, capture_output=True, env={})
     if done.returncode:
         raise UserError("ruff", "cannot check the patched code", "Reinstall noxship.", decoded(done.stderr))
+    diagnostics = defaultdict(list)
     for diagnostic in json.loads(done.stdout or b"[]"):
         diagnostics[int(Path(diagnostic["filename"]).parent.name)].append(diagnostic)
     return diagnostics
@@ -104,10 +102,8 @@ def _gist(diagnostics: list[dict[str, Any]], content: bytes) -> Counter[tuple[st
 
 def _defects(path: str, content: bytes, diagnostics: list[dict[str, Any]]) -> Iterator[Defect]:
     if markers := list(CONFLICT_MARKER.finditer(content)):
-        for marker in markers:
-            yield Defect(
-                "conflict-marker", path, content.count(b"\n", 0, marker.start()) + 1, "a conflict marker"
-            )
+        for line in (content.count(b"\n", 0, marker.start()) + 1 for marker in markers):
+            yield Defect("conflict-marker", path, line, "a conflict marker")
     elif load := _LOADERS.get(PurePosixPath(path).suffix):
         try:
             load(content.decode("utf-8-sig"))
@@ -126,9 +122,7 @@ def _name_defects(path: str, scopes: Scopes, diagnostics: list[dict[str, Any]]) 
             name, scope = message.split("`")[1], scopes.at(line).split(".")
             outer = ".".join(scope[:-1] if kind == "redefinition" and scope[-1] == name else scope)
             subject = f"{outer or PurePosixPath(path).stem}.{name}"
-            message = (
-                message.replace(f"unused `{name}`", f"`{subject}`") if kind == "redefinition" else message
-            )
+            message = message.replace(f"unused `{name}`", f"`{subject}`")
             yield Defect(kind, subject, line, message[0].lower() + message[1:].partition(": ")[0])
 
 
@@ -142,13 +136,9 @@ def _beyond(found: list[Defect], known: Collection[Defect]) -> list[Defect]:
 
 def _finding(applied: Applied, change: Change, defect: Defect, content: bytes, where: str) -> Finding:
     text = "".join(decoded(content).split("\n")[defect.line - 1 : defect.line])
-    return Finding(
-        printable(f"{defect.kind}:{applied.upstream.name}:{defect.subject}"),
-        _blame(applied, change.path, text),
-        printable(f"{change.path}:{defect.line}: {defect.message}"),
-        f"{_MENDS[defect.kind]}. {where}",
-        printable(text),
-    )
+    identity = f"{defect.kind}:{applied.upstream.name}:{defect.subject}"
+    place, message = _blame(applied, change.path, text), f"{change.path}:{defect.line}: {defect.message}"
+    return Finding(identity, place, message, f"{_FIXES[defect.kind]}. {where}", text)
 
 
 def _blame(applied: Applied, path: str, text: str) -> str:

@@ -6,17 +6,17 @@ import os
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
+from packaging.utils import canonicalize_name
 
 from noxship_core import UserError
 from noxship_core.findings import blocking
 from noxship_core.git import EXECUTABLE, FILE, LINK, SUBMODULE
 from noxship_core.processes import Log
 from noxship_core.wording import counted
-from noxship_core.workspace import package_name
-from noxship_patches.application import Applied, apply_series
+from noxship_patches.apply.application import Applied, apply_series
+from noxship_patches.apply.transaction import Content, replace_files
+from noxship_patches.apply.wheels import record_row, record_text
 from noxship_patches.config import Declared
-from noxship_patches.transaction import Content, replace_files
-from noxship_patches.wheels import record_row, record_text
 
 STAGING = ".noxship-staging"
 
@@ -31,7 +31,7 @@ class Target(Struct, frozen=True):
 
 def install(upstream: Declared, folder: Path, log: Log) -> str:
     """Returns what was done."""
-    applied = apply_series(upstream, log).whole()
+    applied = apply_series(upstream, log).complete()
     for finding in blocking(upstream.series.findings, upstream.project.waivers):
         raise UserError(finding.place, finding.message, finding.mend)  # An image must not lack a patch.
     label, root = applied.pin.label, upstream.config.root
@@ -66,9 +66,7 @@ def _targets(applied: Applied, folder: Path) -> tuple[list[Target], list[str]]:
     for change in changes:
         modes = {blob.mode for blob in (change.before, change.after) if blob}
         if SUBMODULE in modes:
-            raise UserError(
-                change.path, "is a submodule, which cannot be patched in place", "Use a new folder."
-            )
+            raise UserError(change.path, "is a submodule, so cannot be patched in place", "Use a new folder.")
         # Installers do not keep to the executable bit, so it counts only where the series sets it.
         kept = change.before and change.after and modes in ({FILE}, {EXECUTABLE})
         sides = [(blob, next(contents)) for blob in (change.before, change.after)]
@@ -81,12 +79,10 @@ def _prefix(applied: Applied, folder: Path) -> str:
     """Nothing for a checkout, and the upstream's `root` for a site-packages."""
     root = applied.upstream.config.root
     names = applied.store.git.paths("ls-tree", "-z", "--name-only", f"{applied.pristine}:{root}")
-    in_checkout, installed = (
-        sum((base / name).exists() for name in names) for base in (folder / root, folder)
-    )
+    in_checkout, installed = (any((top / name).exists() for name in names) for top in (folder / root, folder))
     if not (in_checkout or installed):
-        mend = "Name its checkout, the site-packages that it is installed in, or a new folder."
-        raise UserError(folder, f"does not hold {applied.upstream.name}", mend)
+        fix = "Name its checkout, the site-packages that it is installed in, or a new folder."
+        raise UserError(folder, f"does not hold {applied.upstream.name}", fix)
     return "" if not root or in_checkout else f"{root}/"
 
 
@@ -106,20 +102,17 @@ def _state(folder: Path, target: Target) -> str:
     def agrees(wanted: Content | None) -> bool:
         if found is None or wanted is None:
             return found is wanted
-        return found.data == wanted.data and (
-            found.mode == wanted.mode if wanted.mode else found.mode != LINK
-        )
+        same_mode = found.mode == wanted.mode if wanted.mode else found.mode != LINK
+        return same_mode and found.data == wanted.data
 
     return "patched" if agrees(target.patched) else "pristine" if agrees(target.pristine) else "drifted"
 
 
 def _drift(upstream: Declared, folder: Path, label: str, states: dict[str, str]) -> UserError:
-    detail = "\n".join(
-        f"{state:<9} {path}" for state, path in sorted(zip(states.values(), states, strict=True))
-    )
+    detail = "\n".join(sorted(f"{state:<9} {path}" for path, state in states.items()))
     cause = f"has drifted: it is neither {label} nor that with the whole series. Nothing was changed"
-    mend = f"Install {label} there again, or give `{upstream.command('patch-apply', 'DIR')}` a new folder."
-    return UserError(folder, cause, mend, detail)
+    fix = f"Install {label} there again, or give `{upstream.command('patch-apply', 'DIR')}` a new folder."
+    return UserError(folder, cause, fix, detail)
 
 
 def _bytecode(folder: Path, paths: list[str]) -> list[str]:
@@ -131,9 +124,9 @@ def _bytecode(folder: Path, paths: list[str]) -> list[str]:
 
 def _record(upstream: Declared, folder: Path, files: dict[str, Content | None]) -> dict[str, Content | None]:
     """The installation's RECORD, brought up to date so that uninstalling removes the new files too."""
-    name = package_name(upstream.config.package or upstream.name)
+    name = canonicalize_name(upstream.config.package or upstream.name)
     for record in folder.glob("*.dist-info/RECORD"):
-        if package_name(record.parent.name.partition("-")[0]) == name:
+        if canonicalize_name(record.parent.name.partition("-")[0]) == name:
             rows = [row for row in csv.reader(record.read_text("utf-8").splitlines()) if row]
             written = [record_row(path, content.data) for path, content in files.items() if content]
             text = record_text([*(row for row in rows if row[0] not in files), *written])

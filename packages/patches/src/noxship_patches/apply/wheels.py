@@ -12,8 +12,8 @@ from pathlib import Path
 from noxship_core import UserError
 from noxship_core.files import write_atomic
 from noxship_core.git import EXECUTABLE, FILE
-from noxship_patches.pins import Pin
-from noxship_patches.store import Store
+from noxship_patches.sources.pins import Pin
+from noxship_patches.sources.store import Store
 
 _RECORDS = ("RECORD", "RECORD.jws", "RECORD.p7s")
 
@@ -23,7 +23,10 @@ def build(store: Store, tree: str, pin: Pin, folder: Path) -> Path:
     project, released, tags = pin.wheel.split("-", 2)
     version = f"{released}{'.' if '+' in released else '+'}patched.g{store.git('rev-parse', tree)[:12]}"
     files = store.git.files(tree)
-    old = _metadata_stem(pin, files)
+    # `NAME-VERSION` as the wheel's own folders spell it.
+    stems = (re.fullmatch(r"([^/]+)\.dist-info/METADATA", path) for path in files)
+    if not (old := next((stem[1] for stem in stems if stem), None)):
+        raise UserError(pin.wheel, "has no METADATA once it is patched", "Leave that file in place.")
     new = f"{project}-{version}"
 
     members = {}
@@ -54,14 +57,6 @@ def record_text(rows: Iterable[Sequence[str]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()
-
-
-def _metadata_stem(pin: Pin, paths: Iterable[str]) -> str:
-    """`NAME-VERSION` as the wheel's own folders spell it."""
-    for path in paths:
-        if found := re.fullmatch(r"([^/]+)\.dist-info/METADATA", path):
-            return found[1]
-    raise UserError(pin.wheel, "has no METADATA once it is patched", "Leave that file in place.")
 
 
 def _archive(members: dict[str, tuple[str, bytes]]) -> bytes:

@@ -2,7 +2,9 @@
 
 import os
 
-from msgspec import Struct
+from msgspec import Struct, structs
+
+from noxship_core import Finding
 
 
 class Hunk(Struct, frozen=True):
@@ -72,10 +74,7 @@ class Patch(Struct, frozen=True):
 
 def quote(path: str) -> str:
     """In the form that git reads whatever the path holds."""
-    plain = (
-        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}"
-        for byte in os.fsencode(path)
-    )
+    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:03o}" for b in os.fsencode(path))
     return f'"{"".join(plain)}"'
 
 
@@ -97,6 +96,11 @@ def encoded(text: str) -> bytes:
 def printable(text: str) -> str:
     """With escapes for the bytes that are not UTF-8, which a receipt could not hold."""
     return encoded(text).decode(errors="backslashreplace")
+
+
+def printable_finding(finding: Finding) -> Finding:
+    texts = {key: getattr(finding, key) for key in ("id", "place", "message", "mend", "detail")}
+    return structs.replace(finding, **{key: printable(text) for key, text in texts.items()})
 
 
 def split_lines(text: str) -> list[str]:

@@ -23,6 +23,7 @@ _ISOLATED = {
     **{f"GIT_{role}_NAME": "noxship" for role in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{role}_EMAIL": "noxship@example.org" for role in ("AUTHOR", "COMMITTER")},
 }
+_INIT = ("init", "--template=", "--object-format=sha1", "-b", "work")
 
 
 class Change(Struct, frozen=True):
@@ -37,15 +38,13 @@ class Store:
         self.path = git_dir
         # With GIT_DIR named, git never mistakes a repository around this folder for the one to work in.
         self.git = Git(folder or git_dir, {**_ISOLATED, "GIT_DIR": str(git_dir)})
+        self.remote = Git(git_dir, {"GIT_DIR": str(git_dir)})  # With the user's credentials and proxies.
         if not (attributes := git_dir / "info" / "attributes").exists():
             with self.lock():
                 git_dir.mkdir(parents=True, exist_ok=True)
-                self.git(
-                    "init", "--template=", "--object-format=sha1", "-b", "work", *["--bare"] * (not folder)
-                )
+                self.git(*_INIT, *["--bare"] * (not folder))
                 write_atomic(attributes, _ATTRIBUTES)
-        if not (git_dir / "refs").exists():  # Some ways of copying a cache drop its empty folders.
-            (git_dir / "refs").mkdir(exist_ok=True)
+        (git_dir / "refs").mkdir(exist_ok=True)  # Some ways of copying a cache drop its empty folders.
 
     @classmethod
     def cached(cls, name: str) -> "Store":
@@ -59,18 +58,6 @@ class Store:
     def scratch(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="scratch-", dir=self.path) as folder:
             yield Path(folder)
-
-    @contextmanager
-    def index(self, tree: str | None, work_tree: Path | None = None) -> Iterator[Git]:
-        """Git with a temporary index that holds `tree`."""
-        with self.scratch() as scratch:
-            variables = {
-                "GIT_INDEX_FILE": str(scratch / "index"),
-                **({"GIT_WORK_TREE": "."} if work_tree else {}),
-            }
-            git = Git(work_tree or self.git.folder, self.git.variables | variables)
-            git("read-tree", tree or "--empty")
-            yield git
 
     def kept(self, key: str) -> str | None:
         return self.git.ask("rev-parse", "--verify", "--quiet", f"refs/noxship/{key}^{{tree}}")
@@ -87,10 +74,8 @@ class Store:
             old_mode, mode, old_id, new_id, status = head[1:].split()
             old_path = next(fields)
             path = next(fields) if status[0] == "R" else old_path
-            old, new = Blob(old_mode, old_id), Blob(mode, new_id)
-            changes.append(
-                Change(old_path, path, None if status == "A" else old, None if status == "D" else new)
-            )
+            old = None if status == "A" else Blob(old_mode, old_id)
+            changes.append(Change(old_path, path, old, None if status == "D" else Blob(mode, new_id)))
         return changes
 
     def sides(self, changes: Sequence[Change]) -> list[bytes]:
@@ -111,6 +96,6 @@ class Store:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as scratch:
             (partial := Path(scratch, "tree")).mkdir()
-            with self.index(tree, partial) as git:
+            with self.git.holding(tree, partial) as git:
                 git("checkout-index", "--all")
             partial.replace(folder)

@@ -8,12 +8,14 @@ from msgspec import Struct, structs
 from noxship_core import Finding, UserError
 from noxship_core.git import Git
 from noxship_core.processes import Log
-from noxship_patches import parsing, pins, sources
+from noxship_patches.apply.rejects import Rejects
 from noxship_patches.config import Declared
-from noxship_patches.diffs import Entry, Patch, decoded, encoded, printable, unquote
-from noxship_patches.pins import Pin
-from noxship_patches.rejects import Rejects
-from noxship_patches.store import Store
+from noxship_patches.diffs import parser
+from noxship_patches.diffs.model import Entry, Patch, decoded, encoded, unquote
+from noxship_patches.sources import pins
+from noxship_patches.sources.pins import Pin
+from noxship_patches.sources.pristine import pristine
+from noxship_patches.sources.store import Store
 
 _PROGRESS = re.compile(r"(?m)^(?:Checking patch (.*)\.\.\.|Hunk #(\d+) succeeded at \d+ \(offset (-?\d+))")
 
@@ -40,30 +42,29 @@ class Applied(Struct):
     def patched(self) -> str:
         return self.trees[-1]
 
-    def whole(self) -> "Applied":
+    def complete(self) -> "Applied":
         """For work that needs every hunk in place."""
         if not self.failures:
             return self
         detail = "\n".join(f"{finding.place}: {finding.message}" for finding in self.failures)
         cause = f"the series does not apply to {self.pin.label}"
-        mend = f"`{self.upstream.command('patches')}` shows each failure in full."
-        raise UserError(self.upstream.place, cause, mend, detail)
+        fix = f"`{self.upstream.command('patches')}` shows each failure in full."
+        raise UserError(self.upstream.place, cause, fix, detail)
 
 
 def apply_series(upstream: Declared, log: Log, pin: Pin | None = None) -> Applied:
     pin, store, series = pin or pins.current(upstream), Store.cached(upstream.name), upstream.series
-    applied = Applied(upstream, pin, store, [sources.pristine(upstream, pin, store, log)])
+    applied = Applied(upstream, pin, store, [pristine(upstream, pin, store, log)])
     applied.failures += [finding for finding in series.findings if not finding.waivable]
-    with store.index(applied.pristine) as git:
+    with store.git.holding(applied.pristine) as git:
         for path, strip in series.strips.items():
             try:
-                patch = parsing.read(upstream.project.root, path, strip)
+                patch = parser.read(upstream.project.root, path, strip)
             except UserError as error:
-                words = (error.place, printable(error.cause), error.mend, printable(error.detail))
-                applied.failures.append(Finding(f"bad-patch:{upstream.name}:{path}", *words, waivable=False))
+                applied.failures.append(Finding.of(f"bad-patch:{upstream.name}:{path}", error))
                 continue
             if _attempt(git, applied, patch, patch.entries):
-                _salvage(git, applied, patch)
+                _apply_by_file(git, applied, patch)
             applied.patches.append(patch)
             applied.trees.append(git("write-tree"))
     return applied
@@ -71,7 +72,7 @@ def apply_series(upstream: Declared, log: Log, pin: Pin | None = None) -> Applie
 
 def result_of(store: Store, tree: str, patch: Patch) -> tuple[str | None, bool]:
     """The tree after `patch`, or None if it fails, and whether any hunk was at an offset."""
-    with store.index(tree) as git:
+    with store.git.holding(tree) as git:
         succeeded, said = _git_apply(git, patch.entries)
         return git("write-tree") if succeeded else None, "(offset" in said
 
@@ -96,7 +97,7 @@ def _attempt(git: Git, applied: Applied, patch: Patch, entries: Sequence[Entry])
     return ""
 
 
-def _salvage(git: Git, applied: Applied, patch: Patch) -> None:
+def _apply_by_file(git: Git, applied: Applied, patch: Patch) -> None:
     """Go file by file: explain what fails, and apply the rest for the sake of later patches."""
     rejects = Rejects(applied.upstream, applied.pin, git, patch)
     for entry in patch.entries:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from msgspec import Struct
 
 from noxship_core import UserError
-from noxship_patches.defects import CONFLICT_MARKER
-from noxship_patches.diffs import Entry, Patch, decoded, encoded
-from noxship_patches.store import Store
+from noxship_patches.checks.defects import CONFLICT_MARKER
+from noxship_patches.diffs.model import Entry, Patch, decoded, encoded
+from noxship_patches.sources.store import Store
 
 _UPSTREAM, _PATCH = "upstream-side", "patch-side"
 """Tags in the work tree, and so the labels of the conflict markers."""
@@ -16,7 +16,7 @@ _DELETED_UPSTREAM = {"1", "3"}
 """The stages in which git has a file that only the old upstream and the patch hold."""
 
 
-class Fate(Struct, frozen=True):
+class FileResult(Struct, frozen=True):
     path: str
     home: str
     """The file's path in the new upstream."""
@@ -31,7 +31,7 @@ class Merge(Struct, frozen=True):
     tree: str
     """With markers in every file that is in conflict."""
     conflicts: list[str]
-    fates: list[Fate]
+    results: list[FileResult]
 
 
 def merge(store: Store, patch: Patch, old: str, old_patched: str, new: str) -> Merge:
@@ -42,7 +42,7 @@ def merge(store: Store, patch: Patch, old: str, old_patched: str, new: str) -> M
     if any(entry.old and entry.old not in present for entry in patch.entries):
         renamed = {change.old_path: change.path for change in store.changes(old, new, renames=True)}
 
-    fates = []
+    results = []
     for entry in patch.entries:
         path = entry.new or entry.path
         home = path if path in changed else _home(entry, renamed, changed - patch.paths)
@@ -50,9 +50,11 @@ def merge(store: Store, patch: Patch, old: str, old_patched: str, new: str) -> M
             result = "deleted upstream" if conflicts[home] == _DELETED_UPSTREAM else "in conflict"
         else:
             result = "already upstream" if home not in changed else "clean" if home == path else "moved"
-        fates.append(Fate(path, home, result))
-    fates += [Fate(path, path, "in conflict") for path in conflicts.keys() - {fate.home for fate in fates}]
-    return Merge(tree, list(conflicts), fates)
+        results.append(FileResult(path, home, result))
+    results += [
+        FileResult(path, path, "in conflict") for path in conflicts.keys() - {file.home for file in results}
+    ]
+    return Merge(tree, list(conflicts), results)
 
 
 def _merge_trees(store: Store, old: str, old_patched: str, new: str) -> tuple[str, dict[str, set[str]]]:
@@ -71,12 +73,12 @@ def _merge_trees(store: Store, old: str, old_patched: str, new: str) -> tuple[st
     return tree, conflicts
 
 
-def _home(entry: Entry, renamed: dict[str, str], strangers: set[str]) -> str:
+def _home(entry: Entry, renamed: dict[str, str], added: set[str]) -> str:
     """Where the change went. A new file follows its folder."""
     if entry.old:
         return renamed.get(entry.old, entry.old) if entry.new in (None, entry.old) else entry.new or ""
     name = posixpath.basename(entry.path)
-    return min((path for path in strangers if posixpath.basename(path) == name), default=entry.path)
+    return min((path for path in added if posixpath.basename(path) == name), default=entry.path)
 
 
 def _marked(store: Store, patch: Patch, tree: str, conflicts: dict[str, set[str]]) -> str:
@@ -85,12 +87,9 @@ def _marked(store: Store, patch: Patch, tree: str, conflicts: dict[str, set[str]
     for path, content in zip(conflicts, store.git.contents([*map(files.get, conflicts)]), strict=True):
         if CONFLICT_MARKER.search(content):
             continue
+        advice = "Git cannot merge this file. Delete it, or take one side."
         if conflicts[path] == _DELETED_UPSTREAM:
-            advice = (
-                "Upstream deleted this file. Make the change below where it now belongs, and delete this."
-            )
-        else:
-            advice = "Git cannot merge this file. Delete it, or take one side."
+            advice = "Upstream deleted this file. Make the change below where it belongs, and delete this."
         advice += f"\n`git checkout {_PATCH} -- FILE` takes the patch's, and `{_UPSTREAM}` the upstream's.\n"
         hunks = (hunk.text() for entry in patch.entries if entry.new == path for hunk in entry.hunks)
         note = f"{'<' * 7} {_UPSTREAM}\n{advice}{'=' * 7}\n{''.join(hunks)}{'>' * 7} {_PATCH}\n"

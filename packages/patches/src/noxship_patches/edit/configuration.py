@@ -1,13 +1,15 @@
 """Bringing the configuration into line with a saved series, with its comments and line ends kept."""
 
-import codecs
 import posixpath
+from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import tomlkit
 
+from noxship_core.files import encode_like, read_text
 from noxship_core.snapshot import glob_regex
 from noxship_patches.config import Declared
 from noxship_patches.series import quilt_entry
@@ -15,17 +17,17 @@ from noxship_patches.series import quilt_entry
 
 def configuration(upstream: Declared, paths: Sequence[str], keys: Mapping[str, str]) -> dict[str, bytes]:
     """The files to write so that the upstream has these keys, and these patches in this order."""
-    entries, series = upstream.config.patches, upstream.series
+    entries, series, root = upstream.config.patches, upstream.series, upstream.project.root
     changes: dict[str, object] = {k: v for k, v in keys.items() if v != getattr(upstream.config, k)}
     files = {}
     if list(paths) != series.paths:
         if len(entries) == 1 and series.lists:
             [listing] = series.lists
-            files[listing] = _edited(upstream, listing, partial(_quilt, posixpath.dirname(listing), paths))
+            files[listing] = _edited(root / listing, partial(_quilt, posixpath.dirname(listing), paths))
         elif not (len(entries) == 1 and _finds(entries[0], paths)):
             changes["patches"] = tomlkit.item(list(paths)).multiline(len(paths) > 1)
     if changes:
-        files["pyproject.toml"] = _edited(upstream, "pyproject.toml", partial(_table, upstream.name, changes))
+        files["pyproject.toml"] = _edited(root / "pyproject.toml", partial(_table, upstream.name, changes))
     return files
 
 
@@ -34,11 +36,9 @@ def _finds(glob: str, paths: Sequence[str]) -> bool:
     return bool(paths) and sorted(paths) == list(paths) and all(map(matches, paths))
 
 
-def _edited(upstream: Declared, path: str, edit: Callable[[str], str]) -> bytes:
-    content = (upstream.project.root / path).read_bytes()
-    text = edit(content.decode("utf-8-sig").replace("\r\n", "\n"))
-    text = text.replace("\n", "\r\n") if b"\r\n" in content else text
-    return codecs.BOM_UTF8 * content.startswith(codecs.BOM_UTF8) + text.encode()
+def _edited(file: Path, edit: Callable[[str], str]) -> bytes:
+    content = file.read_bytes()
+    return BOM_UTF8 * content.startswith(BOM_UTF8) + encode_like(edit(read_text(file)), content)
 
 
 def _table(name: str, changes: Mapping[str, object], text: str) -> str:
@@ -55,6 +55,5 @@ def _quilt(folder: str, paths: Sequence[str], text: str) -> str:
         comments += f"{line}\n"
         if entry := quilt_entry(line):
             blocks[posixpath.normpath(posixpath.join(folder, entry["name"]))], comments = comments, ""
-    return (
-        "".join(blocks.get(path, f"{posixpath.relpath(path, folder or '.')}\n") for path in paths) + comments
-    )
+    lines = (blocks.get(path, f"{posixpath.relpath(path, folder or '.')}\n") for path in paths)
+    return "".join(lines) + comments

@@ -4,14 +4,15 @@ from msgspec import structs
 
 from noxship_core import UserError
 from noxship_core.processes import Log
-from noxship_patches import pins, sources
-from noxship_patches.application import Applied, apply_series
+from noxship_patches.apply.application import Applied, apply_series
+from noxship_patches.checks.defects import CONFLICT_MARKER, new_defects
 from noxship_patches.config import Declared
-from noxship_patches.defects import CONFLICT_MARKER, new_defects
-from noxship_patches.merging import merge
-from noxship_patches.saving import Saved, opened, write
-from noxship_patches.straying import strays
-from noxship_patches.worktree import Draft, Upgrade, WorkTree, drafts_of
+from noxship_patches.edit.save import Saved, opened, write
+from noxship_patches.edit.worktree import Commit, Upgrade, WorkTree, commits_of
+from noxship_patches.sources import pins
+from noxship_patches.sources.pristine import pristine, resolve
+from noxship_patches.upgrade.merge import merge
+from noxship_patches.upgrade.scope_changes import scope_changes
 
 
 def begin(upstream: Declared, new: str, version: str, log: Log) -> Saved:
@@ -21,9 +22,8 @@ def begin(upstream: Declared, new: str, version: str, log: Log) -> Saved:
     # The lock knows the old base, even where the configuration already names the new one.
     locked = pins.read(upstream)
     old = locked if locked and bool(locked.pypi) == bool(upstream.config.pypi) else pins.current(upstream)
-    applied = apply_series(upstream, log, old).whole()
-    pin = sources.resolve(target, log)
-    base = sources.pristine(target, pin, applied.store, log)
+    applied = apply_series(upstream, log, old).complete()
+    base = pristine(target, pin := resolve(target, log), applied.store, log)
     work.prepare(applied.store, [*applied.trees, base])
     return _carry(work, applied, base, [], Upgrade(pin, version), Saved(), log)
 
@@ -34,23 +34,26 @@ def resume(upstream: Declared, log: Log) -> Saved | None:
     state = opened(work)
     if (upgrade := state.upgrade) is None:
         return None
-    base, drafts = work.commits(state)
+    base, commits = work.commits(state)
     store, resolved = work.store, work.files_as_tree()
     files = store.git.files(resolved)
     contents = zip(upgrade.conflicts, store.git.contents([*map(files.get, upgrade.conflicts)]), strict=True)
     if marked := [path for path, content in contents if CONFLICT_MARKER.search(content)]:
-        mend = f"Resolve them, and run `{upstream.command('patch-save')}` again."
-        raise UserError(work.folder, "still has conflict markers", mend, "\n".join(marked))
+        fix = f"Resolve them, and run `{upstream.command('patch-save')}` again."
+        raise UserError(work.folder, "still has conflict markers", fix, "\n".join(marked))
 
-    applied = apply_series(upstream, log, state.pin).whole()
-    stopped = drafts_of(applied)[upgrade.carried - 1]
+    applied = apply_series(upstream, log, state.pin).complete()
+    stopped = commits_of(applied)[upgrade.carried - 1]
     earlier = upstream.series.paths[: upgrade.carried - 1]
-    message = next((draft.message for draft in drafts if draft.path == stopped.path), stopped.message)
-    drafts = [*(draft for draft in drafts if draft.path in earlier), Draft(resolved, message, stopped.path)]
+    message = next((commit.message for commit in commits if commit.path == stopped.path), stopped.message)
+    commits = [
+        *(commit for commit in commits if commit.path in earlier),
+        Commit(resolved, message, stopped.path),
+    ]
     old = applied.trees[upgrade.carried - 1], stopped.tree
-    new = [base, *(draft.tree for draft in drafts)][-2], resolved
-    saved = Saved(findings=strays(store, upstream.name, old, new))
-    return _carry(work, applied, base, drafts, upgrade, saved, log)
+    new = [base, *(commit.tree for commit in commits)][-2], resolved
+    saved = Saved(findings=scope_changes(store, upstream.name, old, new))
+    return _carry(work, applied, base, commits, upgrade, saved, log)
 
 
 def _retargeted(upstream: Declared, new: str, version: str) -> Declared:
@@ -67,27 +70,33 @@ def _retargeted(upstream: Declared, new: str, version: str) -> Declared:
 
 
 def _carry(
-    work: WorkTree, applied: Applied, base: str, drafts: list[Draft], upgrade: Upgrade, saved: Saved, log: Log
+    work: WorkTree,
+    applied: Applied,
+    base: str,
+    commits: list[Commit],
+    upgrade: Upgrade,
+    saved: Saved,
+    log: Log,
 ) -> Saved:
     """Merge the patches that are left. Like a rebase, stop at the first that is in conflict."""
     store, upstream = work.store, work.upstream
     for number in range(upgrade.carried, len(applied.patches)):
-        patch, draft, old = applied.patches[number], drafts_of(applied)[number], applied.trees[number]
+        patch, commit, old = applied.patches[number], commits_of(applied)[number], applied.trees[number]
         log.progress(f"merging {patch.path} onto {upgrade.pin.label}")
-        new = drafts[-1].tree if drafts else base
-        merged = merge(store, patch, old, draft.tree, new)
-        saved.merged[patch.path] = merged.fates
-        saved.findings += strays(store, upstream.name, (old, draft.tree), (new, merged.tree))
-        drafts.append(structs.replace(draft, tree=merged.tree))
+        new = commits[-1].tree if commits else base
+        merged = merge(store, patch, old, commit.tree, new)
+        saved.merged[patch.path] = merged.results
+        saved.findings += scope_changes(store, upstream.name, (old, commit.tree), (new, merged.tree))
+        commits.append(structs.replace(commit, tree=merged.tree))
         if merged.conflicts:
             stopped = structs.replace(upgrade, carried=number + 1, conflicts=merged.conflicts)
-            work.check_out(base, drafts, applied.pin, stopped)
+            work.check_out(base, commits, applied.pin, stopped)
             saved.conflicts = [work.folder / path for path in merged.conflicts]
             so_far = Applied(upstream, upgrade.pin, store, [base, merged.tree], broken=set(merged.conflicts))
             saved.findings += new_defects(so_far, "Edit it in the work tree, with the conflicts.")
             saved.waiting = len(applied.patches) - number - 1
             return saved
 
-    done = write(work, base, drafts, applied.pin, upgrade, refresh=True)
-    findings = [*saved.findings, *new_defects(apply_series(upstream.afresh(), log))]
+    done = write(work, base, commits, applied.pin, upgrade, refresh=True)
+    findings = [*saved.findings, *new_defects(apply_series(upstream.reloaded(), log))]
     return structs.replace(done, merged=saved.merged, findings=findings)

@@ -14,8 +14,8 @@ from unidiff.errors import UnidiffParseError
 from unidiff.patch import PatchSet
 
 from noxship_core import UserError
-from noxship_patches.diffs import Entry, Hunk, Patch, decoded, quote, split_lines
-from noxship_patches.headers import Header
+from noxship_patches.diffs.headers import Header
+from noxship_patches.diffs.model import Entry, Hunk, Patch, decoded, quote, split_lines
 
 MOST_BYTES = 64 << 20
 
@@ -94,7 +94,7 @@ def _body(path: str, entry: Entry, start: int, body: str) -> tuple[Entry, str]:
 
 
 def _hunk(path: str, number: int, start: int, lines: list[str]) -> Hunk:
-    place = start
+    place, header = start, lines[0].strip()
 
     def counted() -> Iterator[str]:
         nonlocal place
@@ -103,12 +103,10 @@ def _hunk(path: str, number: int, start: int, lines: list[str]) -> Hunk:
 
     try:
         [[hunk], *_] = PatchSet(chain(["--- a\n", "+++ a\n"], counted()))
-    except (UnidiffParseError, ValueError) as error:
-        counts = f"its header, `{lines[0].strip()}`"
-        if isinstance(error, ValueError):
-            cause, place = f"`{lines[0].strip()}` is not the header of a hunk", start
-        else:
-            cause = f"the hunk at line {start} does not have the lines that {counts}, counts"
+    except ValueError:
+        raise UserError(f"{path}:{start}", f"`{header}` is not the header of a hunk", _REDO) from None
+    except UnidiffParseError:
+        cause = f"the hunk at line {start} does not have the lines that its header, `{header}`, counts"
         raise UserError(f"{path}:{place}", cause, _REDO) from None
     if hunk.source_length == 0 and hunk.source_start > 0:
         # `git apply` would put these lines at the end of the file, and call that a success.

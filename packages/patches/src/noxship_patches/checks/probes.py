@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from noxship_core import Finding, Result, Run
-from noxship_core.pytests import Case, Report, run_pytest
-from noxship_patches import pins, sources
+from noxship_core.pytests import Report, run_pytest
 from noxship_patches.config import Declared, Probes
-from noxship_patches.store import Store
+from noxship_patches.sources import pins
+from noxship_patches.sources.pristine import pristine
+from noxship_patches.sources.store import Store
 
 
 def run_probes(upstream: Declared, probes: Probes, run: Run) -> Result:
@@ -23,8 +24,8 @@ def run_probes(upstream: Declared, probes: Probes, run: Run) -> Result:
     patched = on("patched", Store(Path(handed.git_dir)), handed.tree)
     if findings := list(_judge_patched(upstream, probes, run, patched)):
         return Result("failed on the patched tree", findings)
-    pristine = on("pristine", store, sources.pristine(upstream, pins.current(upstream), store, run.log))
-    findings = list(_judge_pristine(upstream, run, patched, pristine))
+    unpatched = on("pristine", store, pristine(upstream, pins.current(upstream), store, run.log))
+    findings = list(_judge_pristine(upstream, run, patched, unpatched))
     total = len(patched.cases)
     summary = f"{total} passed patched, {total - len(findings)} failed pristine"
     return Result(summary, findings, counts={"probes": total})
@@ -43,14 +44,10 @@ def _pytest(probes: Probes, run: Run, side: str, code: Path) -> Report:
     environment = run.environment(probes.env)
     inherited = environment.environ(probes.variables).get("PYTHONPATH")
     path = os.pathsep.join(str(folder) for folder in (code, code / "src", inherited) if folder)
+    arguments = ["--continue-on-collection-errors", "--maxfail=0", *probes.arguments]
     return run_pytest(
         environment,
-        [
-            "--continue-on-collection-errors",
-            "--maxfail=0",
-            *probes.arguments,
-            *(f"./{p}" for p in probes.paths),
-        ],
+        [*arguments, *(f"./{path}" for path in probes.paths)],
         root=run.project.root,
         junit=run.folder / f"{side}.xml",
         log=run.log,
@@ -62,14 +59,12 @@ def _pytest(probes: Probes, run: Run, side: str, code: Path) -> Report:
 def _judge_patched(upstream: Declared, probes: Probes, run: Run, report: Report) -> Iterator[Finding]:
     bad = [case for case in report.cases if case.outcome != "passed"]
     for case in bad:
+        place = f"{case.file}:{case.line}"
         verb = "is skipped" if case.outcome == "skipped" else "fails"
         detail = "\n".join((case.detail or case.message).splitlines()[-15:])
-        words = (
-            f"{case.name or 'the file'} {verb} on the patched tree",
-            "Mend the patch or the probe.",
-            detail,
-        )
-        yield Finding(f"probe-failed:{upstream.name}:{case.id}", _place(case), *words, waivable=False)
+        message = f"{case.name or 'the file'} {verb} on the patched tree"
+        words = (message, "Fix the patch or the probe.", detail)
+        yield Finding(f"probe-failed:{upstream.name}:{case.id}", place, *words, waivable=False)
     if not bad and (report.status != 0 or not report.cases):
         yield _no_verdict(upstream, run, report, probes.paths[0], "patched")
 
@@ -78,14 +73,14 @@ def _judge_pristine(upstream: Declared, run: Run, patched: Report, pristine: Rep
     outcomes = {case.id: case.outcome for case in pristine.cases}
     for case in patched.cases:
         # A file that cannot be imported without the patch fails with all of its tests.
-        outcome = outcomes.get(case.id) or outcomes.get(case.file)
+        outcome, place = outcomes.get(case.id) or outcomes.get(case.file), f"{case.file}:{case.line}"
         if outcome == "passed":
             message = f"{case.name} passes on the pristine tree too, so its patch is no longer needed"
-            mend = "Drop the patch and the probe, or make the probe test what the patch changes."
-            yield Finding(f"probe-unneeded:{upstream.name}:{case.id}", _place(case), message, mend)
+            fix = "Drop the patch and the probe, or make the probe test what the patch changes."
+            yield Finding(f"probe-unneeded:{upstream.name}:{case.id}", place, message, fix)
         elif outcome == "skipped":
-            message, mend = f"{case.name} is skipped on the pristine tree", "Let it fail there."
-            yield Finding(f"probe-skipped:{upstream.name}:{case.id}", _place(case), message, mend)
+            message, fix = f"{case.name} is skipped on the pristine tree", "Let it fail there."
+            yield Finding(f"probe-skipped:{upstream.name}:{case.id}", place, message, fix)
         elif outcome is None:
             yield _no_verdict(upstream, run, pristine, case.id, "pristine")
 
@@ -93,11 +88,6 @@ def _judge_pristine(upstream: Declared, run: Run, patched: Report, pristine: Rep
 def _no_verdict(upstream: Declared, run: Run, report: Report, place: str, side: str) -> Finding:
     causes = {None: "ran out of time", 0: "did not run it", 1: "did not run it", 5: "found no test"}
     message = f"pytest {causes.get(report.status, f'ended with status {report.status}')} on the {side} tree"
-    mend = "The same probes must run to their end on both trees, within `timeout`."
-    return Finding(
-        f"no-verdict:{upstream.name}:{place}", place, message, mend, run.log.tail(8), waivable=False
-    )
-
-
-def _place(case: Case) -> str:
-    return f"{case.file}:{case.line}"
+    fix = "The same probes must run to their end on both trees, within `timeout`."
+    identity = f"no-verdict:{upstream.name}:{place}"
+    return Finding(identity, place, message, fix, run.log.tail(8), waivable=False)

@@ -4,7 +4,7 @@ import re
 from email import message_from_string, policy
 from pathlib import PurePosixPath
 
-from noxship_patches.diffs import Patch, printable
+from noxship_patches.diffs.model import Patch, printable
 
 _MAIL = re.compile(r"From[ :](?:.+\n)+?(?=Subject: )")
 _DIFFSTAT = re.compile(r"(?m)^---\n(?: .*\n)+\n?\Z")
@@ -14,9 +14,8 @@ def message_of(patch: Patch) -> str:
     text = printable(patch.header).replace("\0", "")
     if _MAIL.match(text):
         head, _, body = text.partition("\n\n")
-        subject = re.sub(
-            r"^\[PATCH[^]]*\] *", "", message_from_string(head, policy=policy.default)["Subject"]
-        )
+        subject = message_from_string(head, policy=policy.default)["Subject"]
+        subject = re.sub(r"^\[PATCH[^]]*\] *", "", subject)
         text = f"{subject}\n\n{re.split(r'(?m)^---$', body)[0]}"
     return text.strip() or PurePosixPath(patch.path).stem
 

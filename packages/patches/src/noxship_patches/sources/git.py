@@ -10,11 +10,12 @@ from noxship_core.files import digest
 from noxship_core.git import SUBMODULE, Git
 from noxship_core.processes import Log
 from noxship_patches.config import Declared
-from noxship_patches.pins import Pin
-from noxship_patches.store import Store
+from noxship_patches.sources.pins import Pin
+from noxship_patches.sources.store import Store
 
 _REMOTE = re.compile(r"[^/]*:")
 """A URL, or `host:path`. Anything else is a folder."""
+_HISTORY = ("+refs/heads/*:refs/all/*", "+refs/tags/*:refs/all-tags/*")
 
 
 def resolve(upstream: Declared, log: Log) -> Pin:
@@ -44,19 +45,14 @@ def _is_local(url: str) -> bool:
     return not _REMOTE.match(url.removeprefix("file://"))
 
 
-def _remote(store: Store) -> Git:
-    """Git with the user's settings, for their credentials, proxies and mirrors."""
-    return Git(store.path, {"GIT_DIR": str(store.path)})
-
-
 def _look_up(upstream: Declared, url: str, store: Store) -> str:
     rev = upstream.config.rev
     names = [f"refs/tags/{rev}^{{}}", f"refs/tags/{rev}", f"refs/heads/{rev}", f"{rev}^{{}}", rev]
     try:
-        listing = _remote(store)("ls-remote", "--", url, *names)
+        listing = store.remote("ls-remote", "--", url, *names)
     except UserError as error:
-        mend = "Check the address, the network and your credentials."
-        raise UserError(f"{upstream.place}.git", f"cannot read {url}", mend, error.detail) from None
+        fix = "Check the address, the network and your credentials."
+        raise UserError(f"{upstream.place}.git", f"cannot read {url}", fix, error.detail) from None
     found = {line[41:]: line[:40] for line in listing.splitlines()}
     if commit := next(filter(None, map(found.get, names)), None):
         return commit
@@ -64,8 +60,8 @@ def _look_up(upstream: Declared, url: str, store: Store) -> str:
     local = Git(Path(url.removeprefix("file://")))
     if commit := local.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{rev}^{{commit}}"):
         return commit
-    mend = "Correct it. A commit needs all of its 40 digits."
-    raise UserError(f"{upstream.place}.rev", f"{url} has no tag or branch `{rev}`", mend)
+    fix = "Correct it. A commit needs all of its 40 digits."
+    raise UserError(f"{upstream.place}.rev", f"{url} has no tag or branch `{rev}`", fix)
 
 
 def _fetch(upstream: Declared, store: Store, url: str, commit: str, log: Log, trusted: bool = True) -> str:
@@ -74,8 +70,7 @@ def _fetch(upstream: Declared, store: Store, url: str, commit: str, log: Log, tr
     if found := store.kept(key):
         return found
     log.progress(f"fetching {commit[:9]} from {url}")
-    git = _remote(store)
-    git.variables["GIT_PROTOCOL_FROM_USER"] = str(int(trusted))
+    git = Git(store.path, store.remote.variables | {"GIT_PROTOCOL_FROM_USER": str(int(trusted))})
     fetch = ["-c", "fetch.unpackLimit=1", "fetch", "--no-tags", "--no-auto-gc", "--no-recurse-submodules"]
     if _is_local(url):  # Packing tightly pays only on a network, and takes half of the time.
         fetch += ["--upload-pack=git -c pack.window=0 -c pack.compression=1 upload-pack"]
@@ -85,13 +80,11 @@ def _fetch(upstream: Declared, store: Store, url: str, commit: str, log: Log, tr
         if re.search(rb"unadvertised object|does not support shallow", done.stderr):
             log.progress("the server sends no single commit, so fetching its history")
             deepen = ["--unshallow"] * (store.path / "shallow").exists()
-            done = git.run(
-                *fetch, *deepen, "--", url, "+refs/heads/*:refs/all/*", "+refs/tags/*:refs/all-tags/*"
-            )
+            done = git.run(*fetch, *deepen, "--", url, *_HISTORY)
     if done.returncode or not (found := store.git.ask("rev-parse", "--verify", "-q", f"{commit}^{{tree}}")):
-        mend = "Check the address, the network and your credentials, and that the commit is still there."
+        fix = "Check the address, the network and your credentials, and that the commit is still there."
         detail = os.fsdecode(done.stderr).strip()
-        raise UserError(f"{upstream.place}.git", f"cannot fetch {commit} from {url}", mend, detail)
+        raise UserError(f"{upstream.place}.git", f"cannot fetch {commit} from {url}", fix, detail)
     store.keep(key, commit)
     return found
 
@@ -105,8 +98,8 @@ def _with_submodules(
     addresses = _addresses(store, top)
     for path in paths:
         if path not in links or path not in addresses:
-            mend = f"Its submodules are: {', '.join(sorted(links.keys() & addresses.keys())) or 'none'}."
-            raise UserError(f"{upstream.place}.submodules", f"`{path}` is no submodule of {url}", mend)
+            fix = f"Its submodules are: {', '.join(sorted(links.keys() & addresses.keys())) or 'none'}."
+            raise UserError(f"{upstream.place}.submodules", f"`{path}` is no submodule of {url}", fix)
         address = _joined(url, addresses[path])
         # As git does, keep a repository from elsewhere from naming a folder of this machine.
         trusted = address != addresses[path] or _is_local(url)

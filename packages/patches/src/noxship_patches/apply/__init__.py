@@ -1,0 +1,1 @@
+"""A series applied to a tree, a folder or a wheel."""

@@ -1,0 +1,74 @@
+"""The step `patches-NAME`."""
+
+from collections.abc import Iterator
+
+from noxship_core import Finding, Result, Run, Upstream
+from noxship_core.wording import counted, listing
+from noxship_patches.apply.application import Applied, apply_series
+from noxship_patches.checks.defects import new_defects
+from noxship_patches.config import Declared
+from noxship_patches.diffs.model import printable_finding
+from noxship_patches.sources import pins
+
+
+def verify(upstream: Declared, run: Run) -> Result:
+    if stale := pins.staleness(upstream):
+        return Result("the lock is stale", [stale])
+    applied = apply_series(upstream, run.log)
+    found = [*applied.failures, *_left_out(upstream), *new_defects(applied)]
+    findings = [*map(printable_finding, [*found, *_offsets(applied, run), *_outside_wheel(applied)])]
+    if applied.failures:
+        return Result(f"{counted(len(applied.failures), 'failure')} on {applied.pin.label}", findings)
+
+    store, pin, tree, root = applied.store, applied.pin, applied.patched, upstream.config.root
+    files, wheel = [str(store.keep(f"patched-{tree}", tree))], None
+    if pin.pypi:
+        from noxship_patches.apply import wheels
+
+        files.append(wheel := str(wheels.build(store, f"{tree}:{root}", pin, run.folder)))
+    outputs = Upstream(
+        name=upstream.name, origin=pin.origin, tree=tree, git_dir=str(store.path), root=root, wheel=wheel
+    )
+    counts = {
+        "patches": len(applied.patches),
+        "files": len({path for patch in applied.patches for path in patch.paths}),
+        "hunks": sum(len(entry.hunks) for patch in applied.patches for entry in patch.entries),
+        "offsets": len(applied.offsets),
+    }
+    summary = f"{counted(counts['patches'], 'patch')} to {counted(counts['files'], 'file')} of {pin.label}"
+    return Result(summary, findings, outputs, files, counts, {"upstream": pin.origin, "patched tree": tree})
+
+
+def _left_out(upstream: Declared) -> list[Finding]:
+    """Patches that a release would pass over."""
+    name, series = upstream.name, upstream.series
+    findings = [finding for finding in series.findings if finding.waivable]
+    for path in upstream.unused_patches():
+        fix = f"Add it to `patches` in [tool.noxship.upstream.{name}], or delete it."
+        findings.append(Finding(f"unused-patch:{path}", path, "is in no upstream's series", fix))
+    for path in upstream.project.git.ignored([*series.lists, *series.paths]):
+        message, fix = "is ignored by git, so no release would hold it", "Add it with `git add --force`."
+        findings.append(Finding(f"ignored-patch:{name}:{path}", path, message, fix, waivable=False))
+    return findings
+
+
+def _offsets(applied: Applied, run: Run) -> Iterator[Finding]:
+    upstream, offsets = applied.upstream, applied.offsets
+    if offsets and not applied.failures:
+        run.log.write("\n".join(offsets))
+        message = f"{counted(len(offsets), 'hunk')} matched exactly, but not at the stated line"
+        edit, save = upstream.command("patch-edit"), upstream.command("patch-save", "--refresh")
+        fix, detail = f"To renumber them, run `{edit}` and `{save}`.", listing(offsets, 5)
+        detail += f" in {run.log.path}" * (len(offsets) > 5)
+        yield Finding(f"offsets:{upstream.name}", upstream.name, message, fix, detail, warning=True)
+
+
+def _outside_wheel(applied: Applied) -> Iterator[Finding]:
+    name, root = applied.upstream.name, applied.upstream.config.root
+    for patch in applied.patches if applied.pin.pypi and root else ():
+        for entry in patch.entries:
+            if not entry.old and not entry.path.startswith(f"{root}/"):
+                identity, place = f"outside-wheel:{name}:{entry.path}", f"{patch.path}:{entry.line}"
+                message = f"{entry.path} is outside `{root}`, so the wheel lacks it"
+                fix = "If it must be installed, take the upstream from `git`."
+                yield Finding(identity, place, message, fix, warning=True)

@@ -1,0 +1,1 @@
+"""Patch files: what they say, and how they are read."""

@@ -1,0 +1,1 @@
+"""`patch-edit` and `patch-save`."""

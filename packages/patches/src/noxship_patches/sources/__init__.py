@@ -1,0 +1,1 @@
+"""Where an upstream comes from: its lock, its download and the cache."""
