@@ -3,7 +3,7 @@
 import pytest
 
 from noxship_core import UserError
-from noxship_release import landing, making
+from noxship_release import staging, transaction
 from noxship_release.draft import Draft
 from noxship_release.notes import Evidence
 
@@ -19,8 +19,8 @@ DYNAMIC = """
 
 def release(repo):
     log = repo.run().log
-    made = making.make(Draft(repo.project(), "minor"), Evidence([], {}), log)
-    result, _ = landing.land(made, log, push=False)
+    staged = staging.stage(Draft(repo.project(), "minor"), Evidence([], {}), log)
+    result, _ = transaction.finish(staged, log, push=False)
     return result, [path.name for path in (repo.root / "dist").glob("lib*")]
 
 

@@ -3,8 +3,9 @@
 import pytest
 
 from noxship_core.processes import Log
-from noxship_release import landing, locking, making, preflight
+from noxship_release import preflight, staging, transaction
 from noxship_release.draft import Draft
+from noxship_release.git import locking
 from noxship_release.notes import Evidence
 
 
@@ -23,15 +24,15 @@ class Releaser:
         return Log(self.repo.project().log_file("tag"))
 
     def make(self, word="minor"):
-        return making.make(self.draft(word), self.evidence, self.log())
+        return staging.stage(self.draft(word), self.evidence, self.log())
 
     def rehearse(self, **options):
-        return making.rehearse(self.draft(), self.evidence, self.log(), **options)
+        return staging.rehearse(self.draft(), self.evidence, self.log(), **options)
 
     def release(self, word="minor", push=False):
         with locking.exclusive(self.repo.project().git):
-            made = landing.resume(self.repo.project(), word) or self.make(word)
-            return landing.land(made, self.log(), push=push)
+            staged = transaction.resume(self.repo.project(), word) or self.make(word)
+            return transaction.finish(staged, self.log(), push=push)
 
     def hook(self, name, script, folder=".git/hooks"):
         self.repo.write({f"{folder}/{name}": f"#!/bin/sh\n{script}\n"})

@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from noxship_core import UserError
-from noxship_release import landing, locking, making
+from noxship_release import staging, transaction
+from noxship_release.git import locking
 
 LOW = "packages/low/pyproject.toml"
 
@@ -111,16 +112,16 @@ def test_meddling_while_the_commit_is_made(ready, meddling, said):
 
 
 def test_a_commit_at_the_last_moment_stops_branch_and_tag_alike(ready):
-    made, late = ready.make(), ready.repo.commit("Late")
+    staged, late = ready.make(), ready.repo.commit("Late")
     with pytest.raises(UserError, match="could not write"):
-        landing.land(made, ready.log(), push=False)
+        transaction.finish(staged, ready.log(), push=False)
     assert (ready.repo.git("rev-parse", "HEAD"), ready.repo.git("tag")) == (late, "")
 
 
 def test_an_edit_at_the_last_moment_is_kept(ready):
-    made, edited = ready.make(), ready.repo.read(LOW) + "# mine\n"
+    staged, edited = ready.make(), ready.repo.read(LOW) + "# mine\n"
     ready.repo.write({LOW: edited})
-    result, _ = landing.land(made, ready.log(), push=False)
+    result, _ = transaction.finish(staged, ready.log(), push=False)
     assert [finding.id for finding in result.findings] == [f"kept:{LOW}"]
     assert ready.repo.read(LOW) == edited
     assert ready.repo.git("status", "--porcelain") == f"M {LOW}"
@@ -131,7 +132,7 @@ def test_a_bump_that_changes_more_than_versions_is_refused(ready):
     more = draft.tree.entry_for(LOW, draft.tree.read(LOW).replace(b"3.11", b"3.12"))
     draft.tree = draft.tree.changed({LOW: more})
     with pytest.raises(UserError, match="more than its version"):
-        making.make(draft, ready.evidence, ready.log())
+        staging.stage(draft, ready.evidence, ready.log())
 
 
 def test_another_commands_index_lock_is_respected(ready):

@@ -20,7 +20,8 @@ _LINE = re.compile(
 _LOCKED_MEMBER = re.compile(
     rb'(?m)^(name = "(.*)"\r?\nversion = ").*("\r?\nsource = \{ (?:editable|virtual|directory) = )'
 )
-_MODULES = ("__init__.py", "_version.py", "version.py", "__about__.py")
+MODULES = ("__init__.py", "_version.py", "version.py", "__version__.py", "__about__.py")
+BUILD_FILES = ("setup.py", "setup.cfg", "VERSION", "VERSION.txt", "version.txt")
 
 
 def from_tags(member: Member) -> bool:
@@ -34,7 +35,7 @@ def discover(root: Path, member: Member) -> list[str]:
     """The member's files that hold a version, as paths from the project's root."""
     if from_tags(member):
         return []
-    names = [f"{src}{member.name.replace('-', '_')}/{file}" for src in ("src/", "") for file in _MODULES]
+    names = [f"{src}{member.name.replace('-', '_')}/{file}" for src in ("src/", "") for file in MODULES]
     found = [path for path in map(member.file, names) if _holds_version(root / path, b"__version__")]
     if not setting(member.pyproject, "project.version"):
         found += [path for path in map(member.file, _dynamic(member)) if _holds_version(root / path)]
@@ -65,7 +66,7 @@ def replaced_in_uv_lock(content: bytes, members: Collection[str], version: str) 
 
 def _dynamic(member: Member) -> Iterator[str]:
     """The files that a build backend may take a dynamic version from."""
-    yield from ("setup.py", "setup.cfg", "VERSION", "version.txt")
+    yield from BUILD_FILES
     for key in ("hatch.version.path", "pdm.version.path", "setuptools.dynamic.version.file"):
         named = setting(member.pyproject, f"tool.{key}") or []
         yield from (str(Path(path)) for path in ([named] if isinstance(named, str) else named))

@@ -29,9 +29,12 @@ class VersionConfig(Table):
         match = re.fullmatch(rf"{before}(\d[\w.+!-]*){after}", tag)
         return match[1] if match else None
 
-    def last_tag(self, git: Git, commit: str = "HEAD") -> str | None:
+    def last_tag(self, git: Git, commit: str = "HEAD", *, final: bool = False) -> str | None:
         """The release tag nearest to `commit` in its history."""
-        return git.ask("describe", "--tags", "--abbrev=0", "--match", self.tag_of("[0-9]*"), commit)
+        candidates = [f"--exclude={self.tag_of('*[0-9]rc[0-9]*')}"] * final
+        return git.ask(
+            "describe", "--tags", "--abbrev=0", "--match", self.tag_of("[0-9]*"), *candidates, commit
+        )
 
 
 class FreezeConfig(Table):

@@ -8,9 +8,10 @@ from packaging.version import Version
 from noxship_core import Project, UserError, version_files
 from noxship_core.templates import fill
 from noxship_core.workspace import setting
-from noxship_release import packages, pyprojects
+from noxship_release import pyprojects
+from noxship_release.config import to_build
+from noxship_release.git.trees import Changes, Tree
 from noxship_release.numbering import parse
-from noxship_release.trees import Changes, Tree
 
 
 def written_versions(project: Project, tree: Tree) -> list[tuple[str, Version]]:
@@ -20,7 +21,7 @@ def written_versions(project: Project, tree: Tree) -> list[tuple[str, Version]]:
         for path, content in _version_files(project, tree).items()
         for start, end in version_files.spans(path, content)
     ]
-    built = packages.to_build(project)
+    built = to_build(project)
     placeholders: list[tuple[str, str]] = []
     for member in project.members.values():
         if text := setting(member.pyproject, "project.version"):
@@ -74,8 +75,8 @@ def _version_files(project: Project, tree: Tree) -> dict[str, bytes]:
         if path not in tree.entries:
             raise UserError(place, f"git does not track {path}", "Correct the path, or commit the file.")
         if path in files and not version_files.spans(path, files[path]):
-            mend = 'Write it alone in the file, or as `__version__ = "1.2.3"` or `version = "1.2.3"`.'
-            raise UserError(place, f"no version is found in {path}", mend)
+            fix = 'Write it alone in the file, or as `__version__ = "1.2.3"` or `version = "1.2.3"`.'
+            raise UserError(place, f"no version is found in {path}", fix)
     return files
 
 

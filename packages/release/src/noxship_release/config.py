@@ -1,7 +1,9 @@
 """`[tool.noxship.release]`"""
 
-from noxship_core import Project
+from noxship_core import Project, UserError
 from noxship_core.config import Table
+from noxship_core.errors import suggest
+from noxship_core.workspace import Member, package_name
 
 
 class ReleaseConfig(Table):
@@ -30,3 +32,13 @@ class ReleaseConfig(Table):
     @staticmethod
     def of(project: Project) -> "ReleaseConfig":
         return project.table("release", ReleaseConfig)
+
+
+def to_build(project: Project) -> list[Member]:
+    if (listed := ReleaseConfig.of(project).packages) is None:
+        return [member for member in project.members.values() if project.is_package(member)]
+    names = dict.fromkeys(map(package_name, listed))
+    for name in sorted(names - project.members.keys()):
+        fix = suggest(name, list(project.members))
+        raise UserError(project.place("release.packages"), f"there is no member `{name}`", fix)
+    return [project.members[name] for name in names]

@@ -11,11 +11,11 @@ from noxship_core import Finding, Project, UserError, version_files
 from noxship_core.git import Blob
 from noxship_core.templates import Placeholders, fill
 from noxship_release import bump, notes
-from noxship_release.checkout import Checkout
-from noxship_release.commits import ReleaseCommit
 from noxship_release.config import ReleaseConfig
+from noxship_release.git.checkout import Checkout
+from noxship_release.git.commits import ReleaseCommit
+from noxship_release.git.trees import Changes, Tree
 from noxship_release.numbering import next_version, parse
-from noxship_release.trees import Changes, Tree
 
 
 class Draft:
@@ -31,13 +31,16 @@ class Draft:
         self.written: list[tuple[str, Version]] = []
         with self._noting("version"):
             self.written = bump.written_versions(project, self.base)
-            self._require_a_version()
+            if not self.written and not any(map(version_files.from_tags, project.members.values())):
+                fix = "Set `project.version`, or list its file in `files` of [tool.noxship.version]."
+                raise UserError("pyproject.toml", "the project's version is not found", fix)
         self.last_tag = project.version.last_tag(project.git)
         self.released = parse(project.version.version_of(self.last_tag or ""))
         self.previous = max((v for _, v in self.written), default=self.released or Version("0.0.0"))
         self.version = next_version(self.previous, word)
 
-        self.untagged = _untagged(self.checkout, word)
+        head = ReleaseCommit.at(project.git, self.checkout.head)
+        self.untagged = head if head and head.answers(word) and not self.is_tagged(head) else None
         """HEAD, if it is the very release commit that is asked for and lacks only its tag."""
         if self.untagged:
             self.previous, self.version = self.untagged.previous, self.untagged.version
@@ -52,6 +55,12 @@ class Draft:
         if not self.untagged:
             self._bump(placeholders)
         self.tree: Tree = self.base.changed({**self.added, **self.versioned})
+
+    def commit_of(self, tag: str) -> str | None:
+        return self.project.git.ask("rev-parse", "--verify", f"refs/tags/{tag}^{{}}")
+
+    def is_tagged(self, commit: ReleaseCommit) -> bool:
+        return self.commit_of(self.project.version.tag_of(commit.version)) == commit.id
 
     def _bump(self, placeholders: Placeholders) -> None:
         project = self.project
@@ -69,11 +78,6 @@ class Draft:
             title = f"{self.version} ({datetime.now(UTC):%Y-%m-%d})"
             self.added[path] = self.base.entry_for(path, notes.changelog(before, title, self.changes))
 
-    def _require_a_version(self) -> None:
-        if not self.written and not any(map(version_files.from_tags, self.project.members.values())):
-            mend = "Set `project.version`, or list its file in `files` of [tool.noxship.version]."
-            raise UserError("pyproject.toml", "the project's version is not found", mend)
-
     @contextmanager
     def _noting(self, id: str) -> Iterator[None]:
         try:
@@ -90,11 +94,3 @@ def notes_file(project: Project, version: Version) -> Path:
 def _filled(project: Project, key: str, template: str, version: Version) -> str:
     values = {"version": version, "tag": project.version.tag_of(version)}
     return fill(template, values, project.place(f"release.{key}"))
-
-
-def _untagged(checkout: Checkout, word: str) -> ReleaseCommit | None:
-    head = ReleaseCommit.at(checkout.git, checkout.head)
-    if head is None or not head.answers(word):
-        return None
-    tag = f"refs/tags/{checkout.project.version.tag_of(head.version)}^{{commit}}"
-    return None if checkout.git.ask("rev-parse", "--verify", tag) == head.id else head

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from noxship_core import Project, Receipt
 from noxship_core.errors import redact
+from noxship_core.files import encode_like
 from noxship_core.markup import markdown
 from noxship_core.versions import RELEASE_TRAILER
-from noxship_release.trees import Tree
+from noxship_release.git.trees import Tree
 
 Sections = Mapping[str, Sequence[str]]
 """Items by heading. An item that starts with a tab belongs to the one before it."""
@@ -33,9 +34,7 @@ class Evidence(Struct, frozen=True):
 
 def changes(project: Project, commit: str, *, final: bool) -> Sections:
     """The commits since the last release. A final release also takes in those of its candidates."""
-    tags = ("--match", project.version.tag_of("[0-9]*"))
-    candidates = ("--exclude", project.version.tag_of("*[0-9]rc[0-9]*")) if final else ()
-    last = project.git.ask("describe", "--tags", "--abbrev=0", *tags, *candidates, commit)
+    last = project.version.last_tag(project.git, commit, final=final)
     log = ("log", "-z", "--no-merges", "--no-show-signature", "--encoding=UTF-8", "--abbrev=9", "--reverse")
     layout = f"--format=%s (%h)%n%(trailers:key={RELEASE_TRAILER})"
     groups: dict[str, list[str]] = {heading: [] for heading in _GROUPS}
@@ -81,11 +80,10 @@ def as_markdown(text: str, level: int = 1) -> str:
 
 def changelog(content: bytes, title: str, sections: Sections) -> bytes:
     """A changelog with a new section above the last release's, in the file's own line ends."""
-    newline = b"\r\n" if b"\r\n" in content else b"\n"
-    section = as_markdown(as_text(title, sections), level=2).encode(errors="replace").replace(b"\n", newline)
+    section = as_markdown(as_text(title, sections), level=2)
     if latest := re.search(rb"(?im)(?:^|(?<=\A\xef\xbb\xbf))## (?!\W*unreleased)", content):
-        return content[: latest.start()] + section + newline + content[latest.start() :]
-    return (content.rstrip(b"\r\n") or b"# Changelog") + newline * 2 + section
+        return content[: latest.start()] + encode_like(f"{section}\n", content) + content[latest.start() :]
+    return (content.rstrip(b"\r\n") or b"# Changelog") + encode_like(f"\n\n{section}", content)
 
 
 def _group(subject: str) -> str:

@@ -1,5 +1,7 @@
 """The version that a word such as `minor` leads to, by PEP 440."""
 
+from typing import NamedTuple
+
 from packaging.version import InvalidVersion, Version
 
 from noxship_core import UserError
@@ -7,6 +9,11 @@ from noxship_core.errors import suggest
 
 PARTS = ("major", "minor", "patch")
 WORDS = (*PARTS, "rc", "post")
+
+
+class Bump(NamedTuple):
+    previous: Version
+    version: Version
 
 
 def parse(text: str | None) -> Version | None:

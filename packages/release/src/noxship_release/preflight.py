@@ -3,12 +3,15 @@
 import os
 import shlex
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from noxship_core import Finding, UserError
 from noxship_core.wording import listing
-from noxship_release.commits import ReleaseCommit
 from noxship_release.draft import Draft, notes_file
-from noxship_release.remote import Remote
+from noxship_release.git.commits import ReleaseCommit
+from noxship_release.git.remote import Remote
+
+_problem = partial(Finding, waivable=False)
 
 
 def problems(draft: Draft, inputs: Iterable[str], *, push: bool, may_prompt: bool) -> list[Finding]:
@@ -28,13 +31,12 @@ def problems(draft: Draft, inputs: Iterable[str], *, push: bool, may_prompt: boo
 def _checkout(draft: Draft) -> Iterator[Finding]:
     checkout, git = draft.checkout, draft.checkout.git
     head = ReleaseCommit.at(git, checkout.head)
-    tagged = head and _commit_of(draft, draft.project.version.tag_of(head.version)) == head.id
-    if head and not draft.untagged and (not tagged or checkout.lagging(head.id)):
-        mend = f"Finish it with `{draft.project.command('release', str(head.version))}`."
-        yield _problem("unfinished", "HEAD", f"the release of {head.version} is not finished", mend)
+    if head and not draft.untagged and (not draft.is_tagged(head) or checkout.lagging(head.id)):
+        fix = f"Finish it with `{draft.project.command('release', str(head.version))}`."
+        yield _problem("unfinished", "HEAD", f"the release of {head.version} is not finished", fix)
     elif paths := draft.uncommitted:
-        mend = "Commit, stash or ignore them. Files marked assume-unchanged or skip-worktree count too."
-        yield _problem("dirty", "the checkout", "has changes that are not committed", mend, listing(paths))
+        fix = "Commit, stash or ignore them. Files marked assume-unchanged or skip-worktree count too."
+        yield _problem("dirty", "the checkout", "has changes that are not committed", fix, listing(paths))
     if checkout.branch is None:
         yield _problem("detached", "HEAD", "is not on a branch", "Run `git switch BRANCH`.")
     if git("rev-parse", "--is-shallow-repository") == "true":
@@ -61,29 +63,29 @@ def _notes(draft: Draft) -> Iterator[Finding]:
     hidden = any(file.is_relative_to(folder) for folder in (project.state, project.root / "dist"))
     seen = file.is_relative_to(project.root) and not hidden and not draft.project.git.ignored([str(file)])
     if seen or file.is_dir():
-        mend = "Name a file that git ignores. For a tracked file of changes, set `changelog`."
-        yield _problem("notes", project.place("release.notes"), f"the notes cannot go to {file}", mend)
+        fix = "Name a file that git ignores. For a tracked file of changes, set `changelog`."
+        yield _problem("notes", project.place("release.notes"), f"the notes cannot go to {file}", fix)
 
 
 def _versions(draft: Draft) -> Iterator[Finding]:
     if len({version for _, version in draft.written}) > 1:
         detail = "\n".join(f"{path}: {version}" for path, version in draft.written)
-        mend = "Give them one version: all packages move together."
-        yield _problem("versions-disagree", "the version files", "disagree", mend, detail)
+        fix = "Give them one version: all packages move together."
+        yield _problem("versions-disagree", "the version files", "disagree", fix, detail)
     floor = max(filter(None, [draft.previous, None if draft.untagged else draft.released]))
     if draft.version <= floor:
         source = "the current version" if floor == draft.previous else f"the version of {draft.last_tag}"
-        mend = f"Name a version above {floor}."
-        yield _problem("not-higher", str(draft.version), f"is not above {floor}, {source}", mend)
+        fix = f"Name a version above {floor}."
+        yield _problem("not-higher", str(draft.version), f"is not above {floor}, {source}", fix)
 
 
 def _tag(draft: Draft) -> Iterator[Finding]:
     if draft.checkout.git.ask("check-ref-format", f"refs/tags/{draft.tag}") is None or draft.tag[0] == "-":
         place = draft.project.place("version.tag")
         yield _problem("tag-name", place, f"git allows no tag named `{draft.tag}`", "Change the pattern.")
-    elif commit := _commit_of(draft, draft.tag):
-        mend = f"Name another version or, if it was never published, run `git tag -d {draft.tag}`."
-        yield _problem("tag-exists", draft.tag, f"exists already, at {commit[:9]}", mend)
+    elif commit := draft.commit_of(draft.tag):
+        fix = f"Name another version or, if it was never published, run `git tag -d {draft.tag}`."
+        yield _problem("tag-exists", draft.tag, f"exists already, at {commit[:9]}", fix)
 
 
 def _remote(draft: Draft, *, push: bool, may_prompt: bool) -> Iterator[Finding]:
@@ -96,39 +98,29 @@ def _remote(draft: Draft, *, push: bool, may_prompt: bool) -> Iterator[Finding]:
         return
     if remote is None:
         if push:
-            mend = "Add one with `git remote add`, or choose one with `remote` in [tool.noxship.release]."
-            yield _problem("no-remote", "--push", "there is no remote to push to", mend)
+            fix = "Add one with `git remote add`, or choose one with `remote` in [tool.noxship.release]."
+            yield _problem("no-remote", "--push", "there is no remote to push to", fix)
         return
     try:
         there = remote.refs([head, tag, last], may_prompt=may_prompt)
     except UserError as error:
         yield Finding.of("unreachable", error, warning=not push)
         return
-    if tag in there and not _commit_of(draft, draft.tag):
-        mend = f"Run `git fetch --tags {shlex.quote(remote.name)}`, and name another version."
-        yield _problem("remote-tag", draft.tag, f"exists already on {remote.name}", mend)
+    if tag in there and not draft.commit_of(draft.tag):
+        fix = f"Run `git fetch --tags {shlex.quote(remote.name)}`, and name another version."
+        yield _problem("remote-tag", draft.tag, f"exists already on {remote.name}", fix)
     if branch and head in there and git.ask("merge-base", "--is-ancestor", there[head], "HEAD") is None:
-        mend = f"Run `{shlex.join(['git', 'pull', remote.name, branch])}`."
-        yield _problem("behind", branch, f"is behind {remote.name}", mend)
+        fix = f"Run `{shlex.join(['git', 'pull', remote.name, branch])}`."
+        yield _problem("behind", branch, f"is behind {remote.name}", fix)
     # After a rejected push and a merge, the same command would otherwise start a second release.
     if push and branch and draft.last_tag and last not in there and not draft.untagged:
-        mend = f"Publish it first: `{remote.push_command(branch, draft.last_tag)}`."
+        fix = f"Publish it first: `{remote.push_command(branch, draft.last_tag)}`."
         if ReleaseCommit.at(git, last):
-            yield _problem("unpushed", draft.last_tag, f"was never pushed to {remote.name}", mend)
+            yield _problem("unpushed", draft.last_tag, f"was never pushed to {remote.name}", fix)
 
 
 def _identity(draft: Draft) -> Iterator[Finding]:
     roles = ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")
     if not all(draft.checkout.git.ask("-c", "user.useConfigOnly=true", "var", role) for role in roles):
-        mend = "Run `git config user.name NAME` and `git config user.email ADDRESS`."
-        yield _problem("no-identity", "git", "does not know who you are", mend)
-
-
-def _commit_of(draft: Draft, tag: str) -> str | None:
-    return draft.checkout.git.ask("rev-parse", "--verify", f"refs/tags/{tag}^{{}}")
-
-
-def _problem(
-    id: str, place: str, message: str, mend: str, detail: str = "", warning: bool = False
-) -> Finding:
-    return Finding(id, place, message, mend, detail, waivable=False, warning=warning)
+        fix = "Run `git config user.name NAME` and `git config user.email ADDRESS`."
+        yield _problem("no-identity", "git", "does not know who you are", fix)

@@ -77,7 +77,10 @@ def _admits(clause: str, version: Version) -> bool:
 
 
 def _replace(path: str, text: str, key: Key, before: str, after: str) -> str:
-    """Try each place where `before` stands, and keep the one that changes the value at `key` alone."""
+    """Try each place where `before` stands, and keep the one that changes the value at `key` alone.
+
+    tomlkit would move arrays of tables that other tables interrupt, as waivers often are.
+    """
     strings = _strings(text)
     wanted = strings | {key: strings[key].replace(before, after, 1)}
     for match in re.finditer(re.escape(before), text):

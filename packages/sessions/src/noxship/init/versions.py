@@ -10,11 +10,8 @@ from noxship_core import version_files
 from noxship_core.versions import VersionConfig
 from noxship_core.workspace import setting
 
-_HOLDERS = re.compile(
-    r"setup\.(py|cfg)"
-    r"|(src/)?\w+/(__init__|__about__|_*version_*)\.py"
-    r"|((src/)?\w+/)?(VERSION|VERSION\.txt|version\.txt)"
-)
+_NAMES = "|".join(map(re.escape, version_files.MODULES + version_files.BUILD_FILES))
+_HOLDERS = re.compile(rf"((src/)?\w+/(?!setup))?({_NAMES})")
 """The names, within a member, of the files that may hold a version."""
 
 

@@ -10,15 +10,15 @@ from noxship_core import UserError
 from noxship_core.files import cache_folder, digest, locked
 from noxship_core.git import Git
 from noxship_core.processes import Log, inherited
-from noxship_release.checkout import Checkout, submodules
-from noxship_release.commits import NO_HOOKS
-from noxship_release.locking import git_path
+from noxship_release.git.checkout import Checkout, submodules
+from noxship_release.git.commits import NO_HOOKS
+from noxship_release.git.locking import git_path
 
 HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 RELEASING = {"NOXSHIP_RELEASING": "1"}
 
 
-class Workshop:
+class Worktree:
     def __init__(self, checkout: Checkout, folder: Path, log: Log) -> None:
         self._checkout, self._log = checkout, log
         self.scratch = folder
@@ -41,11 +41,11 @@ class Workshop:
             failed = self._log.run(command, cwd=self.git.folder, env=env).returncode
             self._refuse_rewrites(hook, tree)
             if failed:
-                mend = "Mend what it reports. `release.message` sets the commit's message."
-                raise self._log.error(f"the {hook} hook", "refused the release commit", mend)
+                fix = "Fix what it reports. `release.message` sets the commit's message."
+                raise self._log.error(f"the {hook} hook", "refused the release commit", fix)
         return file.read_bytes()
 
-    def settle_on(self, commit: str) -> None:
+    def check_out(self, commit: str) -> None:
         """Hold that commit and its submodules' files, and nothing that a hook left."""
         self.git(*NO_HOOKS, "update-ref", "--no-deref", "HEAD", commit)
         self.stage(commit)
@@ -56,24 +56,24 @@ class Workshop:
         diffs = (self.git("diff", "--no-color", "--no-ext-diff", *how, tree) for how in ([], ["--cached"]))
         if diff := next(filter(None, diffs), None):
             cause = "rewrote files, so the release would hold what no step has checked"
-            mend = "Commit such changes first, or have the hook leave them be when NOXSHIP_RELEASING is set."
-            raise UserError(f"the {hook} hook", cause, mend, "\n".join(diff.splitlines()[:30]))
+            fix = "Commit such changes first, or have the hook leave them be when NOXSHIP_RELEASING is set."
+            raise UserError(f"the {hook} hook", cause, fix, "\n".join(diff.splitlines()[:30]))
 
 
 @contextmanager
-def opened(checkout: Checkout, log: Log) -> Iterator[Workshop]:
+def temporary(checkout: Checkout, log: Log) -> Iterator[Worktree]:
     """At the checkout's HEAD, with no files yet. It is outside the project, where tools would look up."""
     home = (cache_folder() / "release" / digest(bytes(checkout.project.root))).resolve()
-    lock = checkout.project.state / "locks" / "workshop"
+    lock = checkout.project.state / "locks" / "release-worktree"
     with locked(lock, lambda: log.progress("waiting for another nox process")):
         _clear(checkout.git, home)  # What a killed release left.
         home.mkdir(parents=True, exist_ok=True)
         try:
             # A new name each time, since a killed release's build may still be writing.
-            workshop = Workshop(checkout, Path(mkdtemp(dir=home)), log)
+            worktree = Worktree(checkout, Path(mkdtemp(dir=home)), log)
             add = ("worktree", "add", "--detach", "--no-checkout")
-            checkout.git(*NO_HOOKS, *add, workshop.git.folder, checkout.head)
-            yield workshop
+            checkout.git(*NO_HOOKS, *add, worktree.git.folder, checkout.head)
+            yield worktree
         finally:
             _clear(checkout.git, home)
 

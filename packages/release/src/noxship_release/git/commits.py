@@ -1,7 +1,5 @@
 """The release commit and its tag as git objects: made with no ref moved, and recognised by a trailer."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +9,7 @@ from packaging.version import Version
 from noxship_core import UserError
 from noxship_core.git import Git
 from noxship_core.versions import RELEASE_TRAILER
-from noxship_release.locking import git_path
+from noxship_release.git.locking import git_path
 from noxship_release.numbering import next_version, parse
 
 PREVIOUS_TRAILER = "Noxship-Previous"
@@ -45,8 +43,7 @@ def with_trailers(git: Git, message: bytes, previous: Version, version: Version)
 def commit(git: Git, tree: str, parent: str, message: bytes) -> str:
     """By the user, and signed if they sign their commits."""
     signed = git.ask("config", "--type=bool", "commit.gpgSign") == "true"
-    with _signing("the release commit"):
-        return git("commit-tree", *(["-S"] if signed else []), "-p", parent, tree, stdin=message)
+    return _create("the release commit", git, message, "commit-tree", *["-S"] * signed, "-p", parent, tree)
 
 
 def trial_commit(git: Git, tree: str, parent: str, message: bytes) -> str:
@@ -68,15 +65,13 @@ def tag(git: Git, name: str, commit: str, message: str) -> str:
         Git(Path(folder))(*NO_HOOKS, "init", "--quiet", "--bare", "--template=", hashing)
         aside = Git(git.folder, {"GIT_DIR": folder, "GIT_OBJECT_DIRECTORY": str(git_path(git, "objects"))})
         arguments = ("tag", "--cleanup=verbatim", "--file=-", "--", name, commit)
-        with _signing(name):
-            aside(*options, *NO_HOOKS, *arguments, stdin=message.encode(errors="replace"))
+        _create(name, aside, message.encode(errors="replace"), *options, *NO_HOOKS, *arguments)
         return aside("rev-parse", f"refs/tags/{name}")
 
 
-@contextmanager
-def _signing(what: str) -> Iterator[None]:
+def _create(what: str, git: Git, message: bytes, *arguments: str) -> str:
     try:
-        yield
+        return git(*arguments, stdin=message)
     except UserError as error:
-        mend = "Nothing was released. Check your identity and signing key, and run the same command again."
-        raise UserError(what, "git could not make it", mend, error.detail) from None
+        fix = "Nothing was released. Check your identity and signing key, and run the same command again."
+        raise UserError(what, "git could not make it", fix, error.detail) from None

@@ -8,13 +8,11 @@ from pathlib import Path
 from noxship_core import Project, UserError
 from noxship_core.git import SUBMODULE, Git, nul_separated
 from noxship_core.snapshot import LITTER
-from noxship_release import locking
-from noxship_release.trees import Tree
+from noxship_release.git import locking
+from noxship_release.git.trees import Tree
 
 LARGE_BYTES = 32 << 20
 """An untracked file above this size is data, which a rehearsal must not copy into git's objects."""
-
-_NOT_LITTER = [f"--exclude={name}" for name in LITTER]
 
 
 class Checkout:
@@ -41,18 +39,18 @@ class Checkout:
         small = [path for path in paths if path in head.entries or _is_small_file(self.git.folder / path)]
         if not small:
             return Tree(self.project.git, head.id)
-        with head.index() as git:
+        with self.git.holding(head.id) as git:
             options = ("--add", "--remove", "--replace", "-z", "--stdin")
             git("update-index", *options, stdin=nul_separated(small))
             return Tree(self.project.git, git("write-tree"))
 
     def require_unchanged(self) -> None:
-        now, mend = Checkout(self.project), "Nothing was released. Run the same command again."
+        now, fix = Checkout(self.project), "Nothing was released. Run the same command again."
         if (now.head, now.branch) != (self.head, self.branch):
-            raise UserError("HEAD", "moved while the release ran", mend)
+            raise UserError("HEAD", "moved while the release ran", fix)
         if paths := self.uncommitted():
-            mend = "Nothing was released. Commit or undo the change, and run the same command again."
-            raise UserError(paths[0], "changed while the release ran", mend, "\n".join(paths[1:]))
+            fix = "Nothing was released. Commit or undo the change, and run the same command again."
+            raise UserError(paths[0], "changed while the release ran", fix, "\n".join(paths[1:]))
 
     def lagging(self, commit: str) -> list[str]:
         """The files that a release commit changes and that the index still has as they were before it."""
@@ -70,7 +68,7 @@ class Checkout:
         old, new = Tree(self.git, f"{commit}^"), Tree(self.git, commit)
         kept, staging = self._unlike(old, paths), self.project.state / "release" / "files"
         shutil.rmtree(staging, ignore_errors=True)
-        with new.index() as git:
+        with self.git.holding(commit) as git:
             present = nul_separated([path for path in paths if path in new.entries])
             git("checkout-index", f"--prefix={staging}/", "-z", "--stdin", stdin=present)
         for path in sorted(set(paths) - kept, key=new.entries.__contains__):  # Deletions first.
@@ -88,12 +86,12 @@ class Checkout:
         differing = ("diff", "-z", "--name-only", "--ignore-submodules=untracked")
         if all(line[0] == "H" for line in self.git.paths("ls-files", "-z", "-v")):
             return self.git.paths(*differing)
-        with Tree(self.git, "HEAD").index() as git:  # It has no assume-unchanged or skip-worktree bits.
+        with self.git.holding("HEAD") as git:  # It has no assume-unchanged or skip-worktree bits.
             return git.paths(*differing)
 
     def _unlike(self, tree: Tree, paths: list[str]) -> set[str]:
         """Those of `paths` that are not on disk as `tree` has them."""
-        with tree.index() as git:
+        with self.git.holding(tree.id) as git:
             edited = git.paths("--literal-pathspecs", "diff", "-z", "--name-only", "--", *paths)
         return {*edited, *(p for p in paths if p not in tree.entries and os.path.lexists(git.folder / p))}
 
@@ -106,7 +104,7 @@ def submodules(git: Git) -> list[str]:
 
 
 def _untracked(git: Git) -> list[str]:
-    own = git.paths("ls-files", "-z", "--others", "--exclude-standard", *_NOT_LITTER)
+    own = git.paths("ls-files", "-z", "--others", "--exclude-standard", *(f"-x{name}" for name in LITTER))
     return own + [path for path in submodules(git) if _untracked(Git(git.folder / path))]
 
 

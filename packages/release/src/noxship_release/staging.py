@@ -12,17 +12,20 @@ from noxship_core import Project, Result, UserError, unversioned
 from noxship_core.files import digest, sha256, write_atomic
 from noxship_core.processes import Log
 from noxship_core.wording import counted
-from noxship_release import commits, notes, workshop
-from noxship_release.checkout import Checkout
-from noxship_release.commits import ReleaseCommit
+from noxship_release import notes
+from noxship_release.config import to_build
 from noxship_release.distributions import Builder, Built
 from noxship_release.draft import Draft
-from noxship_release.locking import git_path
+from noxship_release.git import commits
+from noxship_release.git.checkout import Checkout
+from noxship_release.git.commits import ReleaseCommit
+from noxship_release.git.locking import git_path
+from noxship_release.git.worktree import HOOKS, Worktree, temporary
 from noxship_release.notes import Evidence
-from noxship_release.workshop import Workshop
+from noxship_release.numbering import Bump
 
 
-class Made(Struct, frozen=True):
+class Staged(Struct, frozen=True):
     """A release whose objects are all in git."""
 
     checkout: Checkout
@@ -34,17 +37,17 @@ class Made(Struct, frozen=True):
         return self.checkout.project.version.tag_of(self.commit.version)
 
 
-def make(draft: Draft, evidence: Evidence, log: Log) -> Made:
-    with workshop.opened(draft.checkout, log) as shop:
-        commit = _commit(draft, shop, log, trial=False)
-        built = _build_and_keep(draft.project, shop, commit, log)
+def stage(draft: Draft, evidence: Evidence, log: Log) -> Staged:
+    with temporary(draft.checkout, log) as worktree:
+        commit = _commit(draft, worktree, log, trial=False)
+        built = _build_and_keep(draft.project, worktree, commit, log)
     tag = commits.tag(draft.checkout.git, draft.tag, commit.id, _message(draft, evidence, built))
     draft.checkout.require_unchanged()
-    return Made(draft.checkout, commit, tag)
+    return Staged(draft.checkout, commit, tag)
 
 
 def rehearse(draft: Draft, evidence: Evidence, log: Log, *, rerun: bool = False) -> tuple[Result, bool]:
-    """`make` with no identity, no signature and nothing kept. Also says if an earlier build was reused."""
+    """`stage` with no identity, no signature and nothing kept. Also says if an earlier build was reused."""
     folder = draft.project.state / "release"
     memory, key = folder / "rehearsed.json", _rehearsal_key(draft)
     built = None
@@ -53,8 +56,8 @@ def rehearse(draft: Draft, evidence: Evidence, log: Log, *, rerun: bool = False)
     reused = built is not None
     if built is None:
         memory.unlink(missing_ok=True)
-        with workshop.opened(draft.checkout, log) as shop:
-            built = Builder(draft.project, shop, _commit(draft, shop, log, trial=True), log).build()
+        with temporary(draft.checkout, log) as worktree:
+            built = _builder(draft.project, worktree, _commit(draft, worktree, log, trial=True), log).build()
         write_atomic(memory, msgspec.json.encode({key: built}))
     page = folder / "rehearsal.md"
     write_atomic(page, notes.as_markdown(_message(draft, evidence, built)).encode(errors="replace"))
@@ -63,15 +66,15 @@ def rehearse(draft: Draft, evidence: Evidence, log: Log, *, rerun: bool = False)
     return Result(summary, built.warnings, report=str(page)), reused
 
 
-def distributions(made: Made, log: Log) -> tuple[Path, Built]:
-    """The folder that `make` filled. If it is gone, they are built again from the same commit."""
-    project = made.checkout.project
-    folder = _kept(project, made.commit)
+def distributions(staged: Staged, log: Log) -> tuple[Path, Built]:
+    """The folder that `stage` filled. If it is gone, they are built again from the same commit."""
+    project = staged.checkout.project
+    folder = _kept(project, staged.commit)
     with suppress(OSError, msgspec.DecodeError):
         return folder, msgspec.json.decode((folder / "built.json").read_bytes(), type=Built)
-    with workshop.opened(made.checkout, log) as shop:
-        shop.settle_on(made.commit.id)
-        return folder, _build_and_keep(project, shop, made.commit, log)
+    with temporary(staged.checkout, log) as worktree:
+        worktree.check_out(staged.commit.id)
+        return folder, _build_and_keep(project, worktree, staged.commit, log)
 
 
 def summary_of(built: Built) -> str:
@@ -79,35 +82,42 @@ def summary_of(built: Built) -> str:
     return f"{counted(wheels, 'wheel')} built and checked" if wheels else "no package to build"
 
 
-def _commit(draft: Draft, shop: Workshop, log: Log, *, trial: bool) -> ReleaseCommit:
+def _commit(draft: Draft, worktree: Worktree, log: Log, *, trial: bool) -> ReleaseCommit:
     if draft.untagged and not draft.uncommitted:
-        shop.settle_on(draft.untagged.id)
+        worktree.check_out(draft.untagged.id)
         return draft.untagged
     log.progress(f"making the release commit of {draft.version}")
     git, versions = draft.checkout.git, (draft.previous, draft.version)
-    shop.stage(draft.tree.id)
-    _prove_only_versions_differ(draft, shop)
-    message = shop.run_hooks(commits.with_trailers(git, draft.message.encode(), *versions))
+    worktree.stage(draft.tree.id)
+    _prove_only_versions_differ(draft, worktree)
+    message = worktree.run_hooks(commits.with_trailers(git, draft.message.encode(), *versions))
     message = commits.with_trailers(git, message, *versions)  # A hook may have written below them.
     create = commits.trial_commit if trial else commits.commit
     commit = create(git, draft.tree.id, draft.checkout.head, message)
-    shop.settle_on(commit)
+    worktree.check_out(commit)
     return ReleaseCommit(commit, *versions)
 
 
-def _prove_only_versions_differ(draft: Draft, shop: Workshop) -> None:
+def _prove_only_versions_differ(draft: Draft, worktree: Worktree) -> None:
     """Read each bumped file before and after, as fingerprints do: receipts must not tell them apart."""
     readers = unversioned.readers(draft.project)
     for path in draft.base.differences(draft.tree):
         if path in draft.added and path not in draft.versioned:
             continue
-        if path not in readers or readers[path](draft.project.root / path) != readers[path](shop.root / path):
+        if path not in readers or readers[path](draft.project.root / path) != readers[path](
+            worktree.root / path
+        ):
             cause = "would differ from what the steps checked by more than its version"
             raise UserError(path, cause, "If it was edited just now, run the same command again.")
 
 
-def _build_and_keep(project: Project, shop: Workshop, commit: ReleaseCommit, log: Log) -> Built:
-    builder, folder = Builder(project, shop, commit, log), _kept(project, commit)
+def _builder(project: Project, worktree: Worktree, commit: ReleaseCommit, log: Log) -> Builder:
+    bumps = {member.name: Bump(commit.previous, commit.version) for member in to_build(project)}
+    return Builder(project, worktree, bumps, log)
+
+
+def _build_and_keep(project: Project, worktree: Worktree, commit: ReleaseCommit, log: Log) -> Built:
+    builder, folder = _builder(project, worktree, commit, log), _kept(project, commit)
     built = builder.build()
     shutil.rmtree(folder.parent, ignore_errors=True)
     folder.parent.mkdir(parents=True)
@@ -131,6 +141,6 @@ def _message(draft: Draft, evidence: Evidence, built: Built) -> str:
 
 def _rehearsal_key(draft: Draft) -> str:
     """The tree holds the configuration and the version. The hooks, Python and noxship are outside it."""
-    hooks = [git_path(draft.checkout.git, "hooks") / name for name in workshop.HOOKS]
-    files = [*filter(Path.is_file, hooks), *sorted(Path(__file__).parent.glob("*.py"))]
+    hooks = [git_path(draft.checkout.git, "hooks") / name for name in HOOKS]
+    files = [*filter(Path.is_file, hooks), *sorted(Path(__file__).parent.rglob("*.py"))]
     return digest([draft.tree.id, str(draft.version), sys.version, [sha256(file) for file in files]])

@@ -28,8 +28,8 @@ class Remote:
         done = self._git.run(*arguments) if may_prompt else self._git.unattended(*arguments)
         if done.returncode:
             said = done.stderr.decode(errors="replace")
-            mend = "Check the network and your credentials."
-            raise UserError(self.name, "cannot be reached, so its branch and tags are unknown", mend, said)
+            fix = "Check the network and your credentials."
+            raise UserError(self.name, "cannot be reached, so its branch and tags are unknown", fix, said)
         return {name: id for id, name in map(str.split, os.fsdecode(done.stdout).splitlines())}
 
     def push_command(self, branch: str, tag: str) -> str:
@@ -43,11 +43,10 @@ class Remote:
             return
         said = (done.stdout + done.stderr).decode(errors="replace").splitlines()
         detail = "\n".join(line for line in said if not line.startswith("hint:"))
-        mend = self._way_on(branch, commit, tag)
-        if mend is not None:
-            raise UserError(self.name, f"did not take {tag}, which is complete here", mend, detail)
+        if fix := self._recovery(branch, commit, tag):
+            raise UserError(self.name, f"did not take {tag}, which is complete here", fix, detail)
 
-    def _way_on(self, branch: str, commit: str, tag: str) -> str | None:
+    def _recovery(self, branch: str, commit: str, tag: str) -> str | None:
         """After a failed push. None if the remote has the release already, and has gone on from it."""
         head, label = f"refs/heads/{branch}", f"refs/tags/{tag}"
         try:
@@ -67,4 +66,4 @@ class Remote:
                 f"  {pull} && {self.push_command(branch, tag)}\n"
                 f"To release the new commits too, drop {tag}, which is unpublished, then pull:\n  {drop}"
             )
-        return "Mend what git reports, and run the same command again: it only pushes."
+        return "Fix what git reports, and run the same command again: it only pushes."

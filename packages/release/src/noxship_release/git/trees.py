@@ -1,7 +1,6 @@
 """Git trees, read and derived without a working folder."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from functools import cached_property
 
 from noxship_core.git import FILE, Blob, Git
@@ -40,6 +39,3 @@ class Tree:
     def differences(self, other: "Tree") -> list[str]:
         paths = self.entries.keys() | other.entries.keys()
         return sorted(path for path in paths if self.entries.get(path) != other.entries.get(path))
-
-    def index(self) -> AbstractContextManager[Git]:
-        return self.git.holding(self.id)

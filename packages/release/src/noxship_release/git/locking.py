@@ -39,7 +39,7 @@ def write(git: Git, targets: Sequence[str], *arguments: str, stdin: bytes) -> No
         note.unlink()
     if done.returncode:
         cause, said = f"git could not write {', '.join(targets)}", done.stderr.decode(errors="replace")
-        raise UserError(git.folder, cause, "Mend what git reports, and run the same command again.", said)
+        raise UserError(git.folder, cause, "Fix what git reports, and run the same command again.", said)
 
 
 def git_path(git: Git, name: str) -> Path:

@@ -1,0 +1,1 @@
+"""What a release asks of git. Nothing here decides what is released."""
