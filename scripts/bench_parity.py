@@ -20,7 +20,7 @@ import timing
 from noxship_core import Environment, Project, Receipt, Result, Run
 from noxship_core.processes import Log
 from noxship_parity.checking import Matrix
-from noxship_parity.config import Check, Sizes
+from noxship_parity.config import Check
 from noxship_parity.local import Local
 
 
@@ -61,7 +61,7 @@ def main():
         env="bench",
         cpu_env="bench",
         ranks=(8, 4, 2),
-        sizes=Sizes((1, 2, 4), (1, 2, 4), (1, 2, 4)),
+        sizes={"tp": (1, 2, 4), "pp": (1, 2, 4), "cp": (1, 2, 4)},
         variants={"loss": ("per-sample", "per-token"), "dtype": (options.dtype,)},
         jobs=options.jobs,
     )

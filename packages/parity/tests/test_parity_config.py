@@ -41,8 +41,8 @@ def test_combinations_agree_with_brute_force_and_names_read_back():
     rng = random.Random(0)
     for _ in range(100):
         ranks, tps, pps, cps = (rng.sample(range(1, top), 3) for top in (25, 6, 6, 6))
-        every = (Layout(*sizes) for sizes in product(tps, pps, cps, range(1, 25)))
-        layouts = combine(ranks, tps, pps, cps)
+        every = (Layout.of(tp=t, pp=p, cp=c, dp=d) for t, p, c, d in product(tps, pps, cps, range(1, 25)))
+        layouts = combine(ranks, {"tp": tps, "pp": pps, "cp": cps})
         assert sorted(layouts) == sorted(layout for layout in every if layout.ranks in ranks)
         assert [Layout.parse(str(layout)) for layout in layouts] == layouts
 

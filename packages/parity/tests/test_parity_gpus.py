@@ -8,7 +8,7 @@ import pytest
 from noxship_core import UserError
 from noxship_core.processes import Log
 from noxship_parity import gpus
-from noxship_parity.local import Seats
+from noxship_parity.local import Slots
 
 ON_GPU = {"place": 'env = "here"'}
 SEEN = 'print(layout, os.environ["CUDA_VISIBLE_DEVICES"], file=open("seen", "a"))'
@@ -85,14 +85,14 @@ def test_a_cpu_run_sees_no_gpu(checked, monkeypatch):
     assert checked.repo.read("seen").split() == ["tp1-pp1-cp1-dp1", "tp1-pp1-cp1-dp2"]
 
 
-def test_seats_are_never_given_twice_unless_shared_and_nobody_starves():
+def test_slots_are_never_given_twice_unless_shared_and_nobody_starves():
     rng = random.Random(0)
     for _ in range(200):
         count, sharers = rng.randint(1, 8), rng.randint(1, 3)
-        seats, ranks = Seats(count, sharers), sorted(rng.choices([1, 2, 4, 8], k=12), reverse=True)
+        slots, ranks = Slots(count, sharers), sorted(rng.choices([1, 2, 4, 8], k=12), reverse=True)
         for holder, wanted in enumerate(ranks):
-            while not (given := seats.take(holder, wanted)):
-                del seats.taken[rng.choice(list(seats.taken))]
+            while not (given := slots.take(holder, wanted)):
+                del slots.taken[rng.choice(list(slots.taken))]
             assert len(given) == min(wanted, count)
-            others = [seat for other, held in seats.taken.items() if other != holder for seat in held]
-            assert len(seats.taken) <= sharers if wanted > count else not set(given) & set(others)
+            others = [slot for other, held in slots.taken.items() if other != holder for slot in held]
+            assert len(slots.taken) <= sharers if wanted > count else not set(given) & set(others)

@@ -7,7 +7,7 @@ import pytest
 
 from noxship_core import UserError
 from noxship_parity.checking import Matrix
-from noxship_parity.config import Check, Sizes
+from noxship_parity.config import Check
 from noxship_parity.diagnosis import Diagnosis
 from noxship_parity.jobs import Case
 from noxship_parity.layouts import BASELINE, Layout
@@ -15,7 +15,7 @@ from noxship_parity.measurements import Report, Shard, covered, relative_error
 from noxship_parity.report import page
 from noxship_parity.verdicts import Comparison, Verdict, judge
 
-SIZES = Sizes((1, 2, 4), (1, 2, 4), (1, 2, 4))
+SIZES = {"tp": (1, 2, 4), "pp": (1, 2, 4), "cp": (1, 2, 4)}
 CHECK = Check(cpu_env="cpu", ranks=(8, 4, 2), sizes=SIZES, variants={"loss": ("per-sample", "per-token")})
 
 
@@ -25,7 +25,7 @@ def shard(offset=0, size=4, distance=0.0, name="w", shape=4, norm=1.0):
 
 def faults(reports, baseline=None, **settings):
     check = Check(cpu_env="cpu", ranks=(2,), **settings)
-    verdict = judge(check, Case(Layout(dp=2), {}, Path()), reports, baseline or Report({}, [shard()]))
+    verdict = judge(check, Case(Layout.of(dp=2), {}, Path()), reports, baseline or Report({}, [shard()]))
     return {name: c.fault for name, c in (verdict.gradients | verdict.scalars).items() if c.fault}
 
 
@@ -106,12 +106,20 @@ def verdicts(fails, name="norm.weight"):
 @pytest.mark.parametrize(
     ("fails", "pattern", "smallest"),
     [
-        (lambda c: c.layout.tp > 1, "in 14 of 31 layouts: exactly those with tp > 1", "tp2-pp1-cp1-dp1"),
-        (lambda c: c.layout.pp == 4, "in 4 of 31 layouts: all with pp > 1", "tp1-pp4-cp1-dp1"),
-        (lambda c: min(c.layout.tp, c.layout.cp) > 1, "those with tp > 1 and cp > 1", "tp2-pp1-cp2-dp1"),
+        (
+            lambda c: c.layout.sizes["tp"] > 1,
+            "in 14 of 31 layouts: exactly those with tp > 1",
+            "tp2-pp1-cp1-dp1",
+        ),
+        (lambda c: c.layout.sizes["pp"] == 4, "in 4 of 31 layouts: all with pp > 1", "tp1-pp4-cp1-dp1"),
+        (
+            lambda c: min(c.layout.sizes["tp"], c.layout.sizes["cp"]) > 1,
+            "those with tp > 1 and cp > 1",
+            "tp2-pp1-cp2-dp1",
+        ),
         (lambda c: c.layout.ranks == 2, "have no dimension in common", "tp1-pp1-cp1-dp2"),
         (
-            lambda c: c.layout.cp > 1 and c.label == "per-token",
+            lambda c: c.layout.sizes["cp"] > 1 and c.label == "per-token",
             "with cp > 1, only with loss per-token",
             "tp1-pp1-cp2-dp1",
         ),
@@ -130,12 +138,14 @@ def test_a_waiver_does_not_cover_a_wider_failure(repo):
     def id_of(fails):
         return Diagnosis(repo.project(), "toy", verdicts(fails)).findings()[0].id
 
-    assert id_of(lambda c: c.layout.tp == 4) == id_of(lambda c: c.layout.tp > 2)
-    assert id_of(lambda c: c.layout.tp == 4) != id_of(lambda c: c.layout.tp > 1)
+    assert id_of(lambda c: c.layout.sizes["tp"] == 4) == id_of(lambda c: c.layout.sizes["tp"] > 2)
+    assert id_of(lambda c: c.layout.sizes["tp"] == 4) != id_of(lambda c: c.layout.sizes["tp"] > 1)
 
 
 def test_skipped_layouts_warn_and_a_matrix_of_nothing_else_fails(repo):
-    baseline, ran, skipped = (Case(layout, {}, Path()) for layout in (BASELINE, Layout(tp=2), Layout(pp=3)))
+    baseline, ran, skipped = (
+        Case(layout, {}, Path()) for layout in (BASELINE, Layout.of(tp=2), Layout.of(pp=3))
+    )
     some = [Verdict(baseline), Verdict(skipped, skipped="4 layers do not divide")]
     (warning,) = Diagnosis(repo.project(), "toy", [*some, Verdict(ran)]).findings()
     assert (warning.warning, warning.detail) == (True, "tp1-pp3-cp1-dp1: 4 layers do not divide")
@@ -153,11 +163,11 @@ def test_a_workload_may_not_skip_its_baseline(repo):
                 yield job
 
     with pytest.raises(UserError, match="skips its own baseline: too big"):
-        Matrix(Check(cpu_env="cpu", ranks=(2,)), "cpu", repo.run(), Skipping()).verdicts([Layout(dp=2)])
+        Matrix(Check(cpu_env="cpu", ranks=(2,)), "cpu", repo.run(), Skipping()).verdicts([Layout.of(dp=2)])
 
 
 def test_the_page_marks_each_failing_cell_escapes_names_and_loads_nothing(repo):
-    judged = verdicts(lambda case: case.layout.tp > 1, name='<script src="x">')
+    judged = verdicts(lambda case: case.layout.sizes["tp"] > 1, name='<script src="x">')
     html = page("toy", "summary", Diagnosis(repo.project(), "toy", judged).findings(), judged)
     assert html.count('<td class="e4"') == 14 * 2
     assert html.count('<td class="e') == 32 * 2 * 2

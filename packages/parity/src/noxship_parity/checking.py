@@ -15,7 +15,7 @@ from noxship_parity.breakdowns import breakdown, quote
 from noxship_parity.config import PLACEHOLDERS, Check, Device
 from noxship_parity.diagnosis import Diagnosis
 from noxship_parity.jobs import Case, Job, Launcher
-from noxship_parity.layouts import BASELINE, Layout
+from noxship_parity.layouts import BASELINE, NAMES, Layout
 from noxship_parity.local import Local
 from noxship_parity.slurm import Slurm
 from noxship_parity.verdicts import Breakdown, Verdict, judge
@@ -117,7 +117,7 @@ def _narrowed(text: str) -> Layout:
     try:
         return Layout.parse(text)
     except ValueError as error:
-        raise UserError("--layout", str(error), "Give the sizes of tp, pp, cp and dp.") from None
+        raise UserError("--layout", str(error), f"Give sizes for some of {', '.join(NAMES)}.") from None
 
 
 def _validate(check: Check, place: str, root: Path) -> None:

@@ -4,10 +4,10 @@ import re
 from itertools import product
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta
 
 from noxship_core.config import Table
-from noxship_parity.layouts import BASELINE, DIMENSIONS, Layout, combine
+from noxship_parity.layouts import BASELINE, CHOSEN, NAMES, Layout, combine
 
 Device = Literal["cuda", "cpu"]
 Count = Annotated[int, Meta(ge=1)]
@@ -20,14 +20,8 @@ TOLERANCES = {
 }
 """Between the noise of honest layouts and the smallest known fault; docs/parallel.md has both."""
 
-PLACEHOLDERS = (*DIMENSIONS, "ranks", "nodes", "out")
+PLACEHOLDERS = (*NAMES, "ranks", "nodes", "out")
 BUILT_IN_VARIANTS = {"loss": ("per-sample", "per-token"), "dtype": tuple(TOLERANCES)}
-
-
-class Sizes(Table):
-    tp: tuple[Count, ...] = (1,)
-    pp: tuple[Count, ...] = (1,)
-    cp: tuple[Count, ...] = (1,)
 
 
 class Slurm(Table):
@@ -49,7 +43,7 @@ class Check(Table):
     inputs: tuple[str, ...] | None = None
 
     ranks: tuple[Count, ...] = ()
-    sizes: Sizes = field(default_factory=Sizes)
+    sizes: dict[str, tuple[Count, ...]] = {}
     layouts: tuple[str, ...] = ()
     variants: dict[Word, Annotated[tuple[Word, ...], Meta(min_length=1)]] = {}
 
@@ -67,6 +61,8 @@ class Check(Table):
         self._check_place()
         self._check_workload()
         self._check_variants()
+        for key in self.sizes.keys() - CHOSEN:
+            raise ValueError(f"unknown key `{key}` in `sizes`, which takes {', '.join(CHOSEN)}")
         if not self.matrix:
             raise ValueError(
                 "no layout has more than one rank: give `layouts`, or `sizes` that divide `ranks`"
@@ -96,8 +92,7 @@ class Check(Table):
     @property
     def matrix(self) -> list[Layout]:
         """The layouts to compare with the baseline, those with the most ranks first."""
-        combined = combine(self.ranks, self.sizes.tp, self.sizes.pp, self.sizes.cp)
-        layouts = {*combined, *map(Layout.parse, self.layouts)} - {BASELINE}
+        layouts = {*combine(self.ranks, self.sizes), *map(Layout.parse, self.layouts)} - {BASELINE}
         return sorted(layouts, key=lambda layout: (-layout.ranks, layout))
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from noxship_core import Finding, Project
 from noxship_core.files import digest
 from noxship_core.wording import counted, listing
-from noxship_parity.layouts import BASELINE, Layout, shared_dimensions
+from noxship_parity.layouts import BASELINE, Layout
 from noxship_parity.verdicts import Comparison, Verdict
 
 WORST = 8
@@ -65,7 +65,7 @@ class Diagnosis:
         if layouts == [BASELINE]:
             message = f"{what} on one rank, so no layout was compared"
             return Finding(
-                id, place, message, f"Mend it, and run `{rerun}`.", "\n".join(lines), waivable=False
+                id, place, message, f"Fix it, and run `{rerun}`.", "\n".join(lines), waivable=False
             )
         ran = counted(len(_layouts(self._ran)), "layout")
         message = f"{what} in {len(layouts)} of {ran}{self._pattern(failed)}"
@@ -74,10 +74,9 @@ class Diagnosis:
 
     def _pattern(self, failed: list[Verdict]) -> str:
         layouts, ran = _layouts(failed), _layouts(self._ran)
-        if shared := shared_dimensions(layouts):
-            alike = [layout for layout in ran if set(shared) <= set(shared_dimensions([layout]))]
-            condition = " and ".join(f"{dimension} > 1" for dimension in shared)
-            text = f": {'exactly those' if alike == layouts else 'all'} with {condition}"
+        if shared := [c for c in layouts[0].conditions if all(c in each.conditions for each in layouts)]:
+            alike = [layout for layout in ran if set(shared) <= set(layout.conditions)]
+            text = f": {'exactly those' if alike == layouts else 'all'} with {' and '.join(shared)}"
         else:
             text = ", which have no dimension in common"
         variants = [
@@ -91,12 +90,12 @@ class Diagnosis:
     def _skips(self, skipped: list[Verdict], *, all_of_them: bool) -> Finding:
         detail = "\n".join(dict.fromkeys(f"{verdict.case.layout}: {verdict.skipped}" for verdict in skipped))
         place = self._project.place(f"parallel.{self._name}")
-        mend = "Change the model's sizes or the layouts."
+        fix = "Change the model's sizes or the layouts."
         if all_of_them:
             message = "the model can take none of the layouts, so nothing was compared"
-            return Finding(f"empty:{self._name}", place, message, mend, detail, waivable=False)
+            return Finding(f"empty:{self._name}", place, message, fix, detail, waivable=False)
         message = f"the model cannot take {counted(len(_layouts(skipped)), 'layout')}"
-        return Finding(f"skipped:{self._name}", place, message, mend, detail, warning=True)
+        return Finding(f"skipped:{self._name}", place, message, fix, detail, warning=True)
 
 
 def _layouts(verdicts: Sequence[Verdict]) -> list[Layout]:

@@ -1,4 +1,4 @@
-"""A case is one layout in one variant. A job is a layout's cases, and a shift is jobs on the same ranks."""
+"""A case is one layout in one variant. A job is a layout's cases, and a chain is jobs on the same ranks."""
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,7 +6,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
-import msgspec
 from msgspec import Struct
 
 from noxship_core.templates import fill
@@ -84,7 +83,7 @@ class Job(Struct, frozen=True):
 
     def user_command(self, nodes: int) -> list[str]:
         (case,) = self.cases
-        values = {**msgspec.structs.asdict(self.layout), "ranks": self.layout.ranks, "nodes": nodes}
+        values = {**self.layout.sizes, "ranks": self.layout.ranks, "nodes": nodes}
         return fill_command(self.check, values | {"out": case.out} | case.variant, "command")
 
     def write(
@@ -95,7 +94,7 @@ class Job(Struct, frozen=True):
             shutil.rmtree(case.folder, ignore_errors=True)
             case.folder.mkdir(parents=True)
         spec = JobSpec(
-            sizes=msgspec.structs.asdict(self.layout),
+            sizes=self.layout.sizes,
             ranks=self.layout.ranks,
             device=self.device,
             timeout=self.check.timeout,
@@ -130,11 +129,11 @@ def group(check: Check, device: Device, cases: Sequence[Case]) -> list[Job]:
     return [Job(check, device, [case for case in cases if case.layout == layout]) for layout in layouts]
 
 
-def shifts(check: Check, jobs: Sequence[Job]) -> list[list[Job]]:
+def chains(check: Check, jobs: Sequence[Job]) -> list[list[Job]]:
     """Ranks that stay keep their CUDA context, kernels and connections, which cost more than a step."""
     if not check.reuses_ranks:
         return [[job] for job in jobs]
-    return [list(shift) for _, shift in groupby(jobs, lambda job: job.layout.ranks)]
+    return [list(chain) for _, chain in groupby(jobs, lambda job: job.layout.ranks)]
 
 
 def workload_of(check: Check) -> str:

@@ -13,7 +13,7 @@ from noxship_core import Environment, Run, UserError
 from noxship_core.processes import child, cores
 from noxship_parity import gpus
 from noxship_parity.config import Check, Device
-from noxship_parity.jobs import WORKER, Job, shifts, variables_of, workload_of
+from noxship_parity.jobs import WORKER, Job, chains, variables_of, workload_of
 from noxship_parity.worker.records import Process
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -26,7 +26,7 @@ LOCAL_VARIABLES = {
 IMPORT_SECONDS = 300
 
 
-class Seats:
+class Slots:
     """Hands out GPUs or cores: one to each rank, or all to a layout that has more ranks than that."""
 
     def __init__(self, count: int, sharers: int) -> None:
@@ -34,9 +34,9 @@ class Seats:
         self.taken: dict[str, list[int]] = {}
 
     def take(self, holder: str, ranks: int) -> list[int] | None:
-        """The seats, or None if the holder has to wait."""
-        busy = {seat for seats in self.taken.values() for seat in seats}
-        free = [seat for seat in self._all if seat not in busy]
+        """The slots, or None if the holder has to wait."""
+        busy = {slot for slots in self.taken.values() for slot in slots}
+        free = [slot for slot in self._all if slot not in busy]
         if ranks <= len(free):
             self.taken[holder] = free[:ranks]
         elif ranks > len(self._all) and len(self.taken) < self._sharers:
@@ -69,14 +69,14 @@ class Local:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Job]:
         at_once = self._check.jobs or 1
-        seats = Seats(len(self._gpus) or cores(), at_once)
+        slots = Slots(len(self._gpus) or cores(), at_once)
         # Two copies of a script may well want the same port or file, unless its owner says otherwise.
         most = at_once if self._check.command else len(jobs)
-        waiting, running = shifts(self._check, jobs), dict[str, list[Job]]()
+        waiting, running = chains(self._check, jobs), dict[str, list[Job]]()
         while waiting or running:
             while waiting and len(running) < most:
                 first = waiting[0][0]
-                if not (taken := seats.take(file := str(first.file), first.layout.ranks)):
+                if not (taken := slots.take(file := str(first.file), first.layout.ranks)):
                     break
                 running[file] = waiting.pop(0)
                 self._start(running[file], taken)
@@ -85,7 +85,7 @@ class Local:
             file, goes_on = json.loads(reply)
             yield running[file].pop(0)
             if not goes_on:
-                del seats.taken[file]
+                del slots.taken[file]
                 if rest := running.pop(file):  # A job broke down, so those after it need new ranks.
                     waiting.insert(0, rest)
 
@@ -103,13 +103,13 @@ class Local:
             for rank in range(ranks)
         ]
 
-    def _start(self, shift: list[Job], seats: list[int]) -> None:
-        selectors = [self._gpus[seat].selector for seat in seats] if self._gpus else []
-        for job, then in zip_longest(shift, shift[1:]):
+    def _start(self, chain: list[Job], slots: list[int]) -> None:
+        selectors = [self._gpus[slot].selector for slot in slots] if self._gpus else []
+        for job, then in zip_longest(chain, chain[1:]):
             processes = self.processes(job, {gpus.VISIBLE: ",".join(selectors)})
             job.write(processes, share_gpus=0 < len(selectors) < job.layout.ranks, then=then)
         with suppress(BrokenPipeError):  # The missing reply reports it.
-            self._requests.write(f"{json.dumps(str(shift[0].file))}\n".encode())
+            self._requests.write(f"{json.dumps(str(chain[0].file))}\n".encode())
 
     @contextmanager
     def _server(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
@@ -140,5 +140,5 @@ class Local:
                 yield server.stdin, server.stdout
 
     def _error(self, cause: str) -> UserError:
-        mend = "Mend the workload, or add what it lacks to the environment."
-        return self._run.log.error(f"the environment {self.environment.name}", cause, mend)
+        fix = "Fix the workload, or add what it lacks to the environment."
+        return self._run.log.error(f"the environment {self.environment.name}", cause, fix)

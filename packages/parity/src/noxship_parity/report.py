@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from noxship_core import Finding
-from noxship_parity.layouts import DIMENSIONS
+from noxship_parity.layouts import NAMES
 from noxship_parity.verdicts import Comparison, Verdict
 
 STYLE = """
@@ -58,8 +58,8 @@ def _finding(finding: Finding) -> str:
 
 def _heat_map(verdicts: Sequence[Verdict]) -> Iterator[str]:
     yield f"<h2>{escape(verdicts[0].case.label or 'Relative error against one rank')}</h2><table><thead>"
-    for dimension in DIMENSIONS:
-        sizes = (getattr(verdict.case.layout, dimension) for verdict in verdicts)
+    for dimension in NAMES:
+        sizes = (verdict.case.layout.sizes[dimension] for verdict in verdicts)
         yield _row(dimension, [f"<td><b>{n}</b></td>" if n > 1 else '<td class="one">1</td>' for n in sizes])
     yield "</thead><tbody>"
     for columns in ([v.scalars for v in verdicts], [v.gradients for v in verdicts]):
