@@ -7,11 +7,12 @@ import msgspec
 import pytest
 
 from noxship import sessions
-from noxship.plan import TABLES, Plan
+from noxship.kinds import KINDS
 from noxship.registration import parser_of
 from noxship_core import Project
 from noxship_core.findings import Waiver
 from noxship_core.versions import FreezeConfig, VersionConfig
+from noxship_engine.plan import TABLES, Plan
 from noxship_envs.config import Build, EnvConfig
 from noxship_guard.config import Pin
 from noxship_parity.config import Check
@@ -20,7 +21,7 @@ from noxship_release.config import ReleaseConfig
 from noxship_testing.config import SuiteConfig
 
 ROOT = Path(__file__).parent.parent
-SESSIONS = sessions.of(Plan([]))
+SESSIONS = sessions.of(Plan(KINDS, []))
 STRUCTS = {
     "upstream.NAME": UpstreamConfig,
     "env.NAME": EnvConfig,
@@ -64,7 +65,10 @@ def test_every_key_is_listed():
     sections = re.findall(r"(?ms)^## `(.*?)`\n(.*?)(?=^## )", (ROOT / "docs/configuration.md").read_text())
     listed = {name: {key for row in rows(text) for key in row.split("`, `")} for name, text in sections}
     assert listed == {name: set(keys_of(table)) for name, table in STRUCTS.items()}
-    assert {name.partition(".")[0] for name in listed} == set(TABLES)
+    assert {name.partition(".")[0] for name in listed} == {
+        *TABLES,
+        *(t for kind in KINDS for t in kind.tables),
+    }
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)

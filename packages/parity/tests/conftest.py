@@ -5,7 +5,7 @@ import pytest
 
 import noxship_parity
 from noxship_core import Environment, Receipt, Result
-from noxship_parity import gpus
+from noxship_launch import gpus
 
 # Stands for a training script: each test adds the lines that make it misbehave.
 TRAIN = """

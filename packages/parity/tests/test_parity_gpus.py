@@ -7,7 +7,7 @@ import pytest
 
 from noxship_core import UserError
 from noxship_core.processes import Log
-from noxship_parity import gpus
+from noxship_launch import gpus
 from noxship_parity.local import Slots
 
 ON_GPU = {"place": 'env = "here"'}

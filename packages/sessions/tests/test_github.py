@@ -1,6 +1,6 @@
 from noxship import github
-from noxship.outcomes import Outcome
 from noxship_core import Finding, Receipt, Result, Step
+from noxship_engine.outcomes import Outcome
 
 FINDING = Finding("a:b,c", "noxfile.py:3", "is 100% <wrong>\n::error::x", "Mend it.")
 

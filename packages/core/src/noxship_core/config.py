@@ -23,7 +23,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return _parse(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise UserError(path, f"not valid TOML: {error}", "Mend the syntax.") from None
+        raise UserError(path, f"not valid TOML: {error}", "Fix the syntax.") from None
 
 
 _parse = cache(tomllib.loads)
@@ -37,18 +37,18 @@ def decode(value: object, kind: type[T], place: str) -> T:
         cause, _, path = str(error).partition(" - at `")
         path = path.partition("$")[2].rstrip("`")
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause):
-            cause, mend = f"unknown key `{unknown[1]}`", suggest(unknown[1], _keys_at(kind, path))
+            cause, fix = f"unknown key `{unknown[1]}`", suggest(unknown[1], _keys_at(kind, path))
         elif missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
-            cause, mend = f"the key `{missing[1]}` is missing", "Add it."
+            cause, fix = f"the key `{missing[1]}` is missing", "Add it."
         else:
             cause = re.sub(r" \| null|\bobject\b", lambda m: "table" if m[0] == "object" else "", cause)
             cause = cause[:1].lower() + cause[1:]
-            mend = (
+            fix = (
                 "Correct it; docs/configuration.md lists every key."
                 if "tool.noxship" in place
                 else "Correct it."
             )
-        raise UserError(place + path, cause, mend) from None
+        raise UserError(place + path, cause, fix) from None
 
 
 def _keys_at(kind: type, path: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The one exception a user can mend. Any other is a bug in noxship."""
+"""The one exception a user can fix. Any other is a bug in noxship."""
 
 import errno
 import re
@@ -8,7 +8,7 @@ _URL_TOKENS = re.compile(r"(?i)(/t/(?=[\w-]{20})|[?&][\w-]*(?:token|key|secret|s
 
 
 class UserError(Exception):
-    """Where something is wrong, why, and how to mend it. `detail` is quoted output."""
+    """Where something is wrong, why, and how to fix it. `detail` is quoted output."""
 
     def __init__(self, place: object, cause: str, mend: str, detail: str = "") -> None:
         self.place, self.cause, self.mend, self.detail = map(redact, (str(place), cause, mend, detail))
@@ -16,11 +16,11 @@ class UserError(Exception):
 
     @classmethod
     def of(cls, error: "UserError | OSError") -> "UserError":
-        """A full disk or a forbidden folder is the user's to mend as well."""
+        """A full disk or a forbidden folder is the user's to fix as well."""
         if isinstance(error, UserError):
             return error
-        mend = "Free some space." if error.errno == errno.ENOSPC else "Check the path and its permissions."
-        return cls(error.filename or "this machine", error.strerror or str(error), mend)
+        fix = "Free some space." if error.errno == errno.ENOSPC else "Check the path and its permissions."
+        return cls(error.filename or "this machine", error.strerror or str(error), fix)
 
 
 def redact(text: str) -> str:
@@ -29,7 +29,7 @@ def redact(text: str) -> str:
 
 
 def suggest(word: str, choices: "list[str] | tuple[str, ...]") -> str:
-    """The mend for a name that is not among `choices`."""
+    """The fix for a name that is not among `choices`."""
     from difflib import get_close_matches
 
     if nearest := get_close_matches(word, choices, n=1):

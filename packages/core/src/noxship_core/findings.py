@@ -17,11 +17,16 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """`path` or `path:line` from the project's root where there is one, else a name."""
     message: str
     mend: str
+    """How to fix it. Receipts store it under this name."""
     detail: str = ""
     """Preformatted lines: a diff, a table, the end of a log."""
     waivable: bool = True
     warning: bool = False
     """Shown, but no reason to fail."""
+    session: str = ""
+    """The session that fixes it, where running the step again would not."""
+    step: str = ""
+    """For a finding made before the steps run: the step whose skip turns it into a warning."""
 
     @classmethod
     def of(cls, id: str, error: UserError, *, warning: bool = False) -> "Finding":

@@ -97,7 +97,7 @@ class Git:
         if done.returncode:
             said = (done.stderr or done.stdout).decode(errors="replace").strip()
             verb = next((word for word in map(str, arguments) if word.replace("-", "").isalpha()), "")
-            raise UserError(self.folder, f"`git {verb}` failed", "Mend what git reports.", said)
+            raise UserError(self.folder, f"`git {verb}` failed", "Fix what git reports.", said)
         return done.stdout
 
     def run(self, *arguments: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:

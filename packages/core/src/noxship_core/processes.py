@@ -148,6 +148,6 @@ class Log:
                 output = process.communicate(timeout=timeout)[0] or b""
         return subprocess.CompletedProcess(command, process.returncode, output.decode(errors="replace"))
 
-    def error(self, place: object, cause: str, mend: str) -> UserError:
+    def error(self, place: object, cause: str, fix: str) -> UserError:
         """An error that quotes the end of this log and names its file."""
-        return UserError(place, cause, mend, f"{self.tail()}\nFull log: {self.path}")
+        return UserError(place, cause, fix, f"{self.tail()}\nFull log: {self.path}")

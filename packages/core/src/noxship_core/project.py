@@ -4,7 +4,7 @@ import os
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from noxship_core import version_files, workspace
 from noxship_core.config import decode, read_toml
@@ -13,6 +13,9 @@ from noxship_core.findings import Waiver
 from noxship_core.git import Git
 from noxship_core.versions import FreezeConfig, VersionConfig
 from noxship_core.workspace import Member, setting
+
+if TYPE_CHECKING:
+    from noxship_core.kinds import StepKind
 
 T = TypeVar("T")
 
@@ -31,6 +34,23 @@ class Project:
             raise UserError(path, "has no [tool.noxship] table", "Add an empty one, or run `noxship init`.")
         self.config: dict[str, Any] = config
         self.locks = self.root / "locks"
+
+    def afresh(self) -> "Project":
+        """The same checkout, as it is on disk now."""
+        project = Project(self.root, self.prefix)
+        project.kinds = self.kinds
+        return project
+
+    @cached_property
+    def kinds(self) -> tuple["StepKind", ...]:
+        """The sessions set this. A program that does not use them gets those that are installed."""
+        from importlib.metadata import entry_points
+
+        return tuple(entry_points(group="noxship")["kinds"].load())
+
+    def placeholders(self) -> dict[str, str]:
+        """What the locks say, by name, such as `upstream.trainer.commit`. A stale lock is an error."""
+        return {name: value for kind in self.kinds for name, value in kind.placeholders(self).items()}
 
     @cached_property
     def state(self) -> Path:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from msgspec import Struct
 
-from noxship_core.handover import Environment
+from noxship_core.outputs import Environment
 from noxship_core.processes import Log
 
 Outcome = Literal["passed", "failed", "error", "skipped"]

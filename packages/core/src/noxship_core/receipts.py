@@ -29,6 +29,8 @@ class Result(Struct, frozen=True):
     """Facts for the tag, beyond the summary: a commit, a patched tree, a device."""
     report: str | None = None
     """The absolute path of a page worth opening."""
+    details: Any = None
+    """Anything that JSON can hold, from which the kind makes its sections of the evidence page."""
 
 
 class Receipt(Struct, frozen=True, kw_only=True):

@@ -5,8 +5,9 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
-from noxship_core.handover import Environment, Upstream
+from noxship_core.outputs import Environment, Upstream
 from noxship_core.processes import Log
 from noxship_core.project import Project
 from noxship_core.receipts import Receipt, Result
@@ -35,6 +36,7 @@ class Run(Struct, frozen=True):
 class Step(Struct, frozen=True, kw_only=True):
     name: str
     """`KIND` or `KIND-NAME`. The session `KIND` runs every step of its kind."""
+    kind: str = ""
     description: str
     action: Callable[[Run], Result]
     """May raise UserError, which fails the step as a finding that cannot be waived."""
@@ -64,9 +66,9 @@ class Step(Struct, frozen=True, kw_only=True):
     touches_inputs: bool = False
     """Whether it may write its inputs back unchanged, as formatters do."""
 
-    @property
-    def kind(self) -> str:
-        return self.name.partition("-")[0]
+    def __post_init__(self) -> None:
+        if not self.kind:  # As programs wrote it before kinds were declared.
+            force_setattr(self, "kind", self.name.partition("-")[0])
 
     @property
     def key(self) -> str:

@@ -6,17 +6,21 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from noxship_core import Finding, Project, Result, Run, Step, Upstream
+from noxship_core.kinds import LockRun, StepKind
 from noxship_core.processes import Log
 from noxship_envs.declaration import Declaration, declarations
 
-__all__ = ["activation_script", "lock", "stale_locks", "steps"]
+__all__ = ["ENV", "activation_script", "lock", "stale_locks", "steps"]
 
 
 def steps(project: Project) -> list[Step]:
     return [
         Step(
             name=f"env-{declaration.name}",
+            kind="env",
             description=f"Build and audit the environment `{declaration.name}`",
             action=partial(_build, declaration),
             needs=tuple(f"patches-{name}" for name in declaration.upstreams),
@@ -57,6 +61,13 @@ def activation_script(project: Project, name: str) -> Path:
     return Layout.of(project, name).activation
 
 
+def _lock(run: LockRun) -> list[str]:
+    chosen = (each for each in declarations(run.project) if not run.only or each.name in run.only)
+    receipts = run.receipts({f"patches-{name}" for each in chosen for name in each.upstreams})
+    upstreams = (msgspec.convert(receipt.result.outputs, Upstream) for receipt in receipts.values())
+    return lock(run.project, run.log, {each.name: each for each in upstreams}, run.upgrade, run.only)
+
+
 def _build(declaration: Declaration, run: Run) -> Result:
     from noxship_envs.step import build_and_audit
 
@@ -79,3 +90,16 @@ def _machine(declaration: Declaration) -> dict[str, object]:
         facts["build variables"] = declaration.inherited_flags()
         facts["GPU architectures"] = os.environ.get("TORCH_CUDA_ARCH_LIST")
     return facts
+
+
+ENV = StepKind(
+    name="env",
+    description="Build and audit the environments that this machine needs",
+    steps=steps,
+    tables=("env",),
+    noun="environment",
+    takes_names=True,
+    on_demand=True,
+    lock=_lock,
+    preflight=stale_locks,
+)

@@ -54,7 +54,9 @@ def staleness(declaration: Declaration, upstreams: Mapping[str, Upstream]) -> Fi
     if stale is None:
         return None
     mend = f"Run `{declaration.project.command('lock')}`, and commit what it writes."
-    return Finding(f"stale-lock:{declaration.name}", *stale, mend, waivable=False)
+    # A machine that cannot build an environment may be unable to lock it too, so a skip excuses this.
+    name = declaration.name
+    return Finding(f"stale-lock:{name}", *stale, mend, waivable=False, session="lock", step=f"env-{name}")
 
 
 def renew(declaration: Declaration, log: Log, upstreams: Mapping[str, Upstream], upgrade: bool) -> list[str]:

@@ -3,11 +3,12 @@
 from functools import partial
 
 from noxship_core import Project, Result, Run, Step, UserError
+from noxship_core.kinds import Option, StepKind
 from noxship_core.templates import Placeholders
 from noxship_guard import config
 from noxship_guard.baseline import last_release
 
-__all__ = ["rewrite_pins", "steps"]
+__all__ = ["GUARD", "rewrite_pins", "steps"]
 
 
 def steps(project: Project, placeholders: Placeholders) -> list[Step]:
@@ -15,7 +16,8 @@ def steps(project: Project, placeholders: Placeholders) -> list[Step]:
     return [
         Step(
             name="guard",
-            description="Find pins that disagree and checks that got weaker",
+            kind="guard",
+            description=GUARD.description,
             action=partial(_guard, placeholders),
             inputs=("**/*.py", *(pin.file for pin in pins), *([frozen] if frozen else [])),
             # The other steps' tables are what it compares, so they are its settings too.
@@ -45,3 +47,14 @@ def _guard(placeholders: Placeholders, run: Run) -> Result:
     from noxship_guard.action import guard
 
     return guard(run, placeholders)
+
+
+GUARD = StepKind(
+    name="guard",
+    description="Find pins that disagree and checks that got weaker",
+    steps=lambda project: steps(project, project.placeholders),
+    tables=("pin",),
+    options=(Option("--since", "REF", "compare with REF, not with the last release"),),
+    reviews_waivers=True,
+    lock=lambda run: rewrite_pins(run.project, run.project.placeholders),
+)

@@ -4,7 +4,8 @@ from functools import partial
 from pathlib import Path
 
 from noxship_core import Project, Result, Run, Step
-from noxship_parity import gpus
+from noxship_core.kinds import Option, StepKind
+from noxship_launch import gpus
 from noxship_parity.config import Check, Device
 
 
@@ -18,6 +19,7 @@ def _step(project: Project, name: str, check: Check, device: Device) -> Step:
     inputs = check.inputs if check.inputs is not None else () if check.built_in else (".",)
     return Step(
         name=f"parallel-{name}",
+        kind="parallel",
         description=f"Compare {name}'s training step across {len(check.matrix)} layouts",
         action=partial(_act, name, check, device),
         needs=(f"env-{check.envs[device]}",),
@@ -51,3 +53,13 @@ def _machine(project: Project, check: Check, device: Device) -> dict[str, object
         files = Path(project.root, str(checkpoint)).glob("*")
         facts["the checkpoint"] = {f.name: f.stat().st_mtime_ns for f in files if f.is_file()}
     return facts
+
+
+PARALLEL = StepKind(
+    name="parallel",
+    description="Compare a training step across parallel layouts",
+    steps=steps,
+    tables=("parallel",),
+    takes_names=True,
+    options=(Option("--layout", "LAYOUT", "run only this layout, such as tp2-pp2-cp1-dp2"),),
+)

@@ -11,7 +11,7 @@ from typing import IO
 
 from noxship_core import Environment, Run, UserError
 from noxship_core.processes import child, cores
-from noxship_parity import gpus
+from noxship_launch import gpus
 from noxship_parity.config import Check, Device
 from noxship_parity.jobs import WORKER, Job, chains, variables_of, workload_of
 from noxship_parity.worker.records import Process

@@ -4,15 +4,16 @@ import os
 from functools import partial
 
 from noxship_core import Finding, Project, Result, Run, Step
+from noxship_core.kinds import StepKind
 from noxship_core.processes import Log
 from noxship_core.steps import pytest_settings
 from noxship_patches.config import Declared, Probes, declared
 
-__all__ = ["lock", "placeholders", "stale_locks", "steps"]
+__all__ = ["PATCHES", "PROBES", "lock", "placeholders", "stale_locks", "steps"]
 
 
 def steps(project: Project) -> list[Step]:
-    return [step for upstream in declared(project) for step in _steps(upstream)]
+    return [*PATCHES.steps(project), *PROBES.steps(project)]
 
 
 def lock(project: Project, log: Log, upgrade: bool = False) -> list[str]:
@@ -40,32 +41,32 @@ def placeholders(project: Project) -> dict[str, str]:
     }
 
 
-def _steps(upstream: Declared) -> list[Step]:
-    name, probes = upstream.name, upstream.config.probes
+def _series_step(upstream: Declared) -> Step:
     series = upstream.series
-    patches = Step(
-        name=f"patches-{name}",
-        description=f"Apply and verify the patches of `{name}`",
+    return Step(
+        name=f"patches-{upstream.name}",
+        kind="patches",
+        description=f"Apply and verify the patches of `{upstream.name}`",
         action=partial(_verify, upstream),
         inputs=(upstream.lock_file, *series.lists, *series.paths),
         settings=upstream.settings,
         facts=lambda: {"the series": series.paths, "the unused patches": upstream.unused_patches()},
         machine=lambda: {"architecture": os.uname().machine},
     )
-    if probes is None:
-        return [patches]
+
+
+def _probes_step(upstream: Declared, probes: Probes) -> Step:
+    name = upstream.name
     paths = [upstream.project.inside(path, f"upstream.{name}.probes.paths") for path in probes.paths]
-    return [
-        patches,
-        Step(
-            name=f"probes-{name}",
-            description=f"Run the probes of `{name}` on the patched and the pristine tree",
-            action=partial(_probe, upstream, probes),
-            needs=(patches.name, f"env-{probes.env}"),
-            inputs=(*paths, *pytest_settings(paths)),
-            settings=probes,
-        ),
-    ]
+    return Step(
+        name=f"probes-{name}",
+        kind="probes",
+        description=f"Run the probes of `{name}` on the patched and the pristine tree",
+        action=partial(_probe, upstream, probes),
+        needs=(f"patches-{name}", f"env-{probes.env}"),
+        inputs=(*paths, *pytest_settings(paths)),
+        settings=probes,
+    )
 
 
 def _verify(upstream: Declared, run: Run) -> Result:
@@ -78,3 +79,24 @@ def _probe(upstream: Declared, probes: Probes, run: Run) -> Result:
     from noxship_patches.checks.probes import run_probes
 
     return run_probes(upstream, probes, run)
+
+
+PATCHES = StepKind(
+    name="patches",
+    description="Apply and verify every patch series",
+    steps=lambda project: map(_series_step, declared(project)),
+    tables=("upstream",),
+    noun="upstream",
+    takes_names=True,
+    skippable=False,
+    lock=lambda run: lock(run.project, run.log, run.upgrade),
+    placeholders=placeholders,
+    preflight=stale_locks,
+)
+
+PROBES = StepKind(
+    name="probes",
+    description="Run each series' tests on the patched and the pristine tree",
+    steps=lambda project: [_probes_step(u, u.config.probes) for u in declared(project) if u.config.probes],
+    takes_names=True,
+)

@@ -6,10 +6,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from noxship import sessions
 from noxship.console import Console
-from noxship.init.notes import report
-from noxship.init.proposal import propose
+from noxship.kinds import KINDS
 from noxship_core import UserError
+from noxship_engine.plan import Plan
+from noxship_init.notes import report
+from noxship_init.proposal import propose
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,8 +42,12 @@ def _parser() -> ArgumentParser:
     return parser
 
 
+def _session_names(plan: Plan) -> list[str]:
+    return [session.name for session in sessions.of(plan)]
+
+
 def _init(options: Namespace) -> None:
-    proposal = propose(Path.cwd(), [os.path.relpath(file) for file in options.builds])
+    proposal = propose(Path.cwd(), [os.path.relpath(file) for file in options.builds], KINDS, _session_names)
     console = Console(proposal.project)
     for line in report(proposal.notes):
         console.say(line)

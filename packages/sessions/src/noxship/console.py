@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from noxship import github
-from noxship.outcomes import HEADINGS, Outcome
 from noxship_core import Finding, Project, UserError
 from noxship_core.errors import redact
 from noxship_core.findings import blocking
 from noxship_core.wording import listing
+from noxship_engine.outcomes import HEADINGS, Outcome
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

@@ -10,16 +10,16 @@ from typing import Any
 
 from msgspec import Struct
 
+from noxship import kinds, own_sessions
 from noxship.console import Console
-from noxship.gate import Gate
-from noxship.outcomes import Outcome
-from noxship.own_sessions import SessionStep
-from noxship.plan import Plan
-from noxship.runner import Runner
 from noxship_core import Project, Run, UserError
 from noxship_core.errors import redact
 from noxship_core.files import write_atomic
 from noxship_core.processes import Log
+from noxship_engine.gate import Gate
+from noxship_engine.outcomes import Outcome
+from noxship_engine.plan import Plan
+from noxship_engine.runner import Runner
 
 
 class Failed(Exception):
@@ -27,14 +27,15 @@ class Failed(Exception):
 
 
 class Context:
-    def __init__(self, project: Project, own: Sequence[SessionStep] = ()) -> None:
+    def __init__(self, project: Project, own: Sequence[own_sessions.SessionStep] = ()) -> None:
+        project.kinds = own_sessions.among(kinds.KINDS, own)
         self.project, self._own = project, own
-        self.plan = Plan.of(project, own)
+        self.plan = Plan.of(project)
         self.console = Console(project)
 
     def afresh(self) -> "Context":
         """The same checkout, with its configuration read again."""
-        return Context(Project(self.project.root, self.project.prefix), self._own)
+        return Context(self.project.afresh(), self._own)
 
     def gate(self) -> Gate:
         return Gate(self.project, self.plan)
@@ -48,7 +49,7 @@ class Context:
         self.console.outcomes(outcomes)
         if stuck := [outcome for outcome in outcomes if outcome.verdict in ("failed", "not run")]:
             first = next((outcome for outcome in stuck if outcome.verdict == "failed"), stuck[0])
-            self.console.next(self.project.command(first.mending_session))
+            self.console.next(self.project.command(first.next_session))
             raise Failed
 
     def job(self, name: str, needs: Collection[str] = ()) -> Run:

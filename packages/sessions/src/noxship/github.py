@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from noxship.outcomes import HEADINGS, Outcome
 from noxship_core import Finding, Project
 from noxship_core.errors import redact
 from noxship_core.findings import blocking
 from noxship_core.markup import markdown, markdown_table
+from noxship_engine.outcomes import HEADINGS, Outcome
 
 
 def annotate(project: Project, finding: Finding) -> None:

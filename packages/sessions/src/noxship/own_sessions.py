@@ -6,9 +6,14 @@ import sys
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from noxship_core import Finding, Result, Run, Step, UserError
+from noxship_core.kinds import StepKind
 from noxship_core.snapshot import Snapshot
+
+SESSION = StepKind(name="session", steps=lambda project: ())
+"""Its steps come from the noxfile, by way of `among`."""
 
 
 class SessionStep(Struct, frozen=True):
@@ -23,6 +28,7 @@ class SessionStep(Struct, frozen=True):
     def step(self) -> Step:
         return Step(
             name=f"session-{self.name}",
+            kind="session",
             description=f"Run the session {self.name} as a step of the release",
             action=self._run,
             needs=(f"env-{self.env}",) if self.env else (),
@@ -49,8 +55,14 @@ class SessionStep(Struct, frozen=True):
         if set(results) == {"success"}:
             return Result(f"nox -s {self.name}")
         how = "was skipped" if set(results) - {"success"} == {"skipped"} else "failed"
-        mend = f"Make `nox -s {self.name}` pass."
+        fix = f"Make `nox -s {self.name}` pass."
         finding = Finding(
-            f"session:{self.name}", "noxfile.py", f"{self.name} {how}", mend, run.log.tail(), False
+            f"session:{self.name}", "noxfile.py", f"{self.name} {how}", fix, run.log.tail(), False
         )
         return Result(f"nox -s {self.name} {how}", [finding])
+
+
+def among(kinds: Sequence[StepKind], own: Sequence[SessionStep]) -> tuple[StepKind, ...]:
+    """The kinds, with these sessions as the steps of SESSION."""
+    filled = replace(SESSION, steps=lambda project: [session.step() for session in own])
+    return tuple(filled if kind is SESSION else kind for kind in kinds)

@@ -103,8 +103,8 @@ def _parse(session: Session, project: Project, words: list[str]) -> Namespace:
 def _refuse_install_only(nox_session: "nox.Session", project: Project) -> None:
     """nox would report success for a session that checked nothing."""
     if nox_session._runner.global_config.install_only:
-        mend = f"Leave the flag out. `{project.command('env')}` builds the environments alone."
-        raise UserError("--install-only", "noxship's sessions cannot run by halves", mend)
+        fix = f"Leave the flag out. `{project.command('env')}` builds the environments alone."
+        raise UserError("--install-only", "noxship's sessions cannot install without running", fix)
 
 
 def _watch_for_clashes(names: list[str]) -> None:
@@ -122,8 +122,8 @@ def _watch_for_clashes(names: list[str]) -> None:
 
 
 def _refuse_clash(name: str) -> NoReturn:
-    mend = 'Rename yours, or call noxship.register(prefix="ship-").'
-    sys.exit(f"error: noxfile.py: the session `{name}` is one of noxship's too\n{mend}")
+    fix = 'Rename yours, or call noxship.register(prefix="ship-").'
+    sys.exit(f"error: noxfile.py: the session `{name}` is one of noxship's too\n{fix}")
 
 
 def _set_variables(variables: dict[str, str]) -> None:

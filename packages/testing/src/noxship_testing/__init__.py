@@ -1,20 +1,46 @@
 """pytest suites and lint."""
 
+from collections.abc import Sequence
 from functools import partial
 
-from noxship_core import Project, Result, Run, Step
+from noxship_core import Project, Result, Run, Step, UserError
+from noxship_core.kinds import StepKind
 from noxship_testing import lint, suites
 from noxship_testing.suites import Suite, strays
 
-__all__ = ["steps", "strays"]
+__all__ = ["LINT", "TEST", "steps", "strays"]
 
 
 def steps(project: Project) -> list[Step]:
-    tests = [suite.step(project, partial(_test, suite)) for suite in suites.of(project)]
-    return [*lint.steps(project), *(tests or [suites.NO_SUITE])]
+    return [*LINT.steps(project), *TEST.steps(project)]
+
+
+def _suite_steps(project: Project) -> list[Step]:
+    return [suite.step(project, partial(_test, suite)) for suite in suites.of(project)] or [suites.NO_SUITE]
 
 
 def _test(suite: Suite, run: Run) -> Result:
     from noxship_testing.execution import run_suite
 
     return run_suite(suite, run)
+
+
+def _require_a_test(project: Project, arguments: Sequence[str], results: Sequence[Result]) -> None:
+    if not any(result.counts.get("passed") for result in results):
+        fix = f"Check the arguments for pytest. What it printed is in {project.log_file('test-*')}."
+        raise UserError(" ".join(arguments), "no test ran in any suite", fix)
+
+
+LINT = StepKind(
+    name="lint", description="Run the repository's pre-commit hooks", steps=lint.steps, default=True
+)
+
+TEST = StepKind(
+    name="test",
+    description="Run the CPU test suites; further arguments go to pytest",
+    steps=_suite_steps,
+    tables=("test",),
+    passes_on=True,
+    check_narrowed=_require_a_test,
+    default=True,
+)

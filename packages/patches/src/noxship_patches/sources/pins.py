@@ -67,7 +67,8 @@ def staleness(upstream: Declared) -> Finding | None:
         message = f"is for Python {pin.python}, not {upstream.python}"
     else:
         return None
-    return Finding(f"stale-lock:upstream-{upstream.name}", upstream.lock_file, message, fix, waivable=False)
+    id = f"stale-lock:upstream-{upstream.name}"
+    return Finding(id, upstream.lock_file, message, fix, waivable=False, session="lock")
 
 
 def current(upstream: Declared) -> Pin:

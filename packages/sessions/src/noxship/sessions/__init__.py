@@ -1,14 +1,14 @@
 """The sessions, in the order that `nox -l` lists them. Each module is the command line of one subject."""
 
 from noxship.context import Session
-from noxship.plan import Plan
 from noxship.sessions import envs, lock, patches, release, status, steps
+from noxship_engine.plan import Plan
 
 
 def of(plan: Plan) -> list[Session]:
     return [
         *release.SESSIONS,
-        *steps.KIND_SESSIONS,
+        *steps.kind_sessions(plan),
         *lock.SESSIONS,
         *status.SESSIONS,
         *envs.SESSIONS,

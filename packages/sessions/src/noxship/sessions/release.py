@@ -9,14 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-import noxship_envs
-import noxship_patches
-import noxship_testing
-from noxship import skips
 from noxship.context import Context, Failed, Session
-from noxship.outcomes import Outcome
 from noxship_core import Finding, Receipt, Result, Step, UserError
 from noxship_core.processes import Log
+from noxship_engine import skips
+from noxship_engine.outcomes import Outcome
 
 if TYPE_CHECKING:
     from noxship_release.draft import Draft
@@ -87,14 +84,12 @@ class _Run:
         from noxship_release.draft import Draft
 
         project, push = self.project, self.options.push
-        draft = Draft(project, self.word, partial(noxship_patches.placeholders, project))
+        draft = Draft(project, self.word, project.placeholders)
         self.console.say(f"{self._policy.verb} {draft.previous} -> {draft.version}")
         inputs = [pattern for step in self._plan.steps for pattern in step.inputs]
         problems = preflight.problems(draft, inputs, push=push, may_prompt=push and self._policy.strict)
-        problems += noxship_patches.stale_locks(project) + noxship_testing.strays(project)
-        for stale in noxship_envs.stale_locks(project):
-            # A machine that cannot build an environment may be unable to lock it, too.
-            problems.append(replace(stale, warning=stale.id.replace("stale-lock:", "env-") in self._skips))
+        for found in (found for kind in project.kinds for found in kind.preflight(project)):
+            problems.append(replace(found, warning=found.warning or found.step in self._skips))
         blocking = ", ".join(problem.id for problem in problems if not problem.warning)
         self._judge(problems, f"preflight: {blocking}", self._again(), strict=self._policy.strict)
         return draft
@@ -107,7 +102,7 @@ class _Run:
             names = [step.name for step in self._plan.closure(names, self._skips)]
         self._outcomes = self._context.perform(names, rerun=rerun, skips=self._skips, keep_going=keep_going)
         if failed := [outcome for outcome in self._outcomes if outcome.verdict == "failed"]:
-            self._stop("a step failed", self.project.command(failed[0].mending_session))
+            self._stop("a step failed", self.project.command(failed[0].next_session))
 
     def _gate(self, draft: "Draft") -> "Evidence":
         """The gate reads the files on disk, so they must be the drafted commit's before and after."""

@@ -1,0 +1,25 @@
+"""What a kind of step adds to the evidence page. All of it is plain text, which the page escapes."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Cell(Struct, frozen=True):
+    """A cell with a colour."""
+
+    text: str
+    state: Literal["", "passed", "failed", "warning"] = ""
+    heat: float | None = None
+    """For a heat map: from 0, no error, to 1, at the tolerance."""
+    tooltip: str = ""
+
+
+class Section(Struct, frozen=True):
+    """A table. Its first column names the rows."""
+
+    title: str
+    headings: Sequence[str] = ()
+    rows: Sequence[Sequence[str | Cell]] = ()
+    note: str = ""

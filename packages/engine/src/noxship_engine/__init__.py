@@ -1,0 +1,1 @@
+"""Plans steps, runs those that are stale, and judges their receipts. It knows no kind of step by name."""

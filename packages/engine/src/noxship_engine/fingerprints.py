@@ -1,0 +1,83 @@
+"""What a step's result depends on, as hashes by name. The names say what changed when it is stale."""
+
+import re
+from collections.abc import Mapping
+from functools import cache, cached_property
+from importlib.util import find_spec
+from pathlib import Path
+
+from noxship_core import Project, Receipt, Step
+from noxship_core.files import digest
+from noxship_core.snapshot import Snapshot
+from noxship_engine.plan import Plan
+
+FILES = "files in "
+
+
+class Fingerprints:
+    """The fingerprints of a plan's steps, for the checkout as it was when first asked."""
+
+    def __init__(self, project: Project, plan: Plan) -> None:
+        self._project, self._plan = project, plan
+        self._trees: dict[str, dict[str, str]] = {}
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._project)
+
+    def tree(self, step: Step) -> dict[str, str]:
+        """The part that is the same on every machine."""
+        if step.key not in self._trees:
+            self._trees[step.key] = {
+                **{FILES + pattern: self.snapshot.digest(pattern, step.without) for pattern in step.inputs},
+                **{name: digest(fact) for name, fact in step.facts().items()},
+                **{need: digest([*map(self.tree, self._plan.by_name[need])]) for need in step.needs},
+                "its configuration": digest(step.settings),
+                "noxship": _own_source(
+                    getattr(step.action, "func", step.action).__module__.partition(".")[0]
+                ),
+            }
+        return self._trees[step.key]
+
+    def files(self, step: Step) -> dict[str, str]:
+        listings = (self.snapshot.files(pattern, step.without) for pattern in step.inputs)
+        return {path: entry for listing in listings for path, entry in listing.items()}
+
+    def stamps(self, step: Step) -> dict[str, int]:
+        listings = (self.snapshot.stamps(pattern, step.without) for pattern in step.inputs)
+        return {path: stamp for listing in listings for path, stamp in listing.items()}
+
+
+def machine(project: Project, step: Step, needs: Mapping[str, Receipt]) -> dict[str, str]:
+    """The part that decides whether a result can be reused here."""
+    outputs = {
+        f"the output of {name}": repr(receipt.result.outputs).replace(str(project.root), "")
+        for name, receipt in needs.items()
+    }
+    return {name: digest(value) for name, value in {**step.machine(), **outputs}.items()}
+
+
+def differences(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
+    return sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
+
+
+@cache
+def _own_source(package: str) -> str:
+    """The code behind a step: the sessions, the engine, its own package, and all that those two import.
+
+    Subjects never import each other, so a change in one leaves the others' receipts good.
+    """
+    hashes, waiting = {"noxship": _source("noxship")[0]}, {__package__, package}
+    while waiting := {name for name in waiting if name.startswith("noxship") and name not in hashes}:
+        hashes[name], imported = _source(name := waiting.pop())
+        waiting |= imported
+    return digest(hashes)
+
+
+@cache
+def _source(package: str) -> tuple[str, set[str]]:
+    """A package's hash, and those of ours that it imports."""
+    folders = (spec := find_spec(package)) and spec.submodule_search_locations
+    files = sorted(path for folder in folders or () for path in Path(folder).rglob("*.py"))
+    text = b"\0".join(path.read_bytes() for path in files).replace(b"\r\n", b"\n")
+    return digest(text), {f"noxship_{name.decode()}" for name in re.findall(rb" noxship_(\w+)", text)}

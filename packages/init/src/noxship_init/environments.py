@@ -1,0 +1,56 @@
+"""`[tool.noxship.env]`, from the installs of a build, or else from environment.yml and requirements files."""
+
+import re
+from collections.abc import Sequence
+
+from noxship_init.notes import Note, Place, Topic
+from noxship_init.recipe import Recipe
+from noxship_init.repository import Repository
+from noxship_init.series import Upstream
+from noxship_init.translation import Table, Translation
+
+_BEYOND_DEFAULT = {"conda", "conda-file", "cuda", "upstreams", "indexes", "build"}
+"""A build with none of these is light enough to be the `default` environment, where lint runs too."""
+_LISTS = r"(environment\.ya?ml|(\w+[-_])?requirements[^/]*\.txt|requirements/[^/]*\.txt)"
+
+
+def find(
+    repository: Repository, recipes: Sequence[Recipe], upstreams: Sequence[Upstream], notes: list[Note]
+) -> tuple[str, Table]:
+    """The name and the table of the environment. The table is empty if `default` will do as it is."""
+    lists = [file for file in repository.files if re.fullmatch(_LISTS, file)]
+    # A build with a conda layer starts from nothing. A Dockerfile leans on its image.
+    installing = sorted(
+        (r for r in recipes if r.installs or r.conda or r.conda_file),
+        key=lambda r: (not r.conda, bool(r.images)),
+    )
+    table = Translation(repository, installing[0], upstreams).table() if installing else {}
+    name, source = "default", installing[0].file if table else "pyproject.toml"
+    if table.keys() & _BEYOND_DEFAULT:
+        name = "cuda" if "cuda" in table else "main"
+    elif repository.uses_uv:
+        table, source = {}, "pyproject.toml"
+    else:
+        table = {key: value for key, value in table.items() if key != "members"} or _from_lists(
+            lists, upstreams
+        )
+    text = f"its installs: the environment comes from {source}"
+    notes += (
+        Note(Topic.LEFT_OUT, Place(recipe.file), text) for recipe in installing if recipe.file != source
+    )
+    used = str(table) + "".join(repository.text(file) for file in ("setup.py",) if file in repository.files)
+    notes += (
+        Note(Topic.LEFT_OUT, Place(file), "no environment reads it") for file in lists if file not in used
+    )
+    return name, table
+
+
+def _from_lists(lists: list[str], upstreams: Sequence[Upstream]) -> Table:
+    conda = [file for file in lists if file.startswith("environment.")]
+    plain = r"((dev|tests?)[-_])?requirements([-_/](base|common|dev|tests?))?\.txt"
+    table = {
+        "conda-file": "".join(conda[:1]),
+        "upstreams": [upstream.name for upstream in upstreams],
+        "requirements": [f"-r {file}" for file in lists if re.fullmatch(plain, file) and not conda],
+    }
+    return {key: value for key, value in table.items() if value}

@@ -1,0 +1,41 @@
+"""What `init` has to tell the maintainer: each thing that it left out, guessed or found amiss."""
+
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from typing import NamedTuple
+
+from noxship_init.disk import CHECKOUT
+
+
+class Place(NamedTuple):
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Topic(Enum):
+    """The headings of the report, in its order."""
+
+    LEFT_OUT = "Not translated"
+    FLOATING = "Floating refs: what they name can change"
+    UNSET = "Variables that nothing sets"
+    UNQUOTED = "Unquoted bounds: the shell reads a redirect, and the bound is lost"
+    DISAGREES = "Pins that disagree"
+    GUESSED = "To check"
+
+
+class Note(NamedTuple):
+    topic: Topic
+    place: Place
+    text: str
+
+
+def report(notes: Iterable[Note]) -> Iterator[str]:
+    unique = sorted(dict.fromkeys(notes), key=lambda note: note.place)
+    for topic in Topic:
+        if lines := [
+            f"  {note.place}: {note.text.replace(CHECKOUT, '.')}" for note in unique if note.topic is topic
+        ]:
+            yield from (topic.value, *lines, "")

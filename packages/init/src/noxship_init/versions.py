@@ -1,0 +1,56 @@
+"""The files that hold the repository's version, and the form of its tags."""
+
+import re
+from collections import Counter
+
+from noxship_core import version_files
+from noxship_core.versions import VersionConfig
+from noxship_core.workspace import setting
+from noxship_init.notes import Note, Place, Topic
+from noxship_init.recipe import version_in
+from noxship_init.repository import Repository
+
+_NAMES = "|".join(map(re.escape, version_files.MODULES + version_files.BUILD_FILES))
+_HOLDERS = re.compile(rf"((src/)?\w+/(?!setup))?({_NAMES})")
+"""The names, within a member, of the files that may hold a version."""
+
+
+def find(repository: Repository, notes: list[Note]) -> tuple[str | None, dict[str, object]]:
+    """The current version, and `[tool.noxship.version]`."""
+    members = repository.project.members.values()
+    holders = {}
+    for file in repository.files:
+        inner = [file.removeprefix(member.file("")) for member in members if file.startswith(member.file(""))]
+        if any(map(_HOLDERS.fullmatch, inner or [file])):
+            content = (repository.root / file).read_bytes()
+            for start, end in version_files.spans(file, content)[:1]:
+                holders[Place(file, content.count(b"\n", 0, start) + 1)] = content[start:end].decode()
+    stated = (setting(member.pyproject, "project.version") for member in members)
+    current = next(filter(None, [*stated, *holders.values()]), None)
+    if current is None:
+        notes.append(
+            Note(
+                Topic.GUESSED, Place("pyproject.toml"), "no file with a version: list one in `version.files`"
+            )
+        )
+    for place, version in holders.items():
+        if version != current:
+            notes.append(
+                Note(Topic.DISAGREES, place, f"holds {version}, not {current}: a release leaves it alone")
+            )
+    files = [place.file for place, version in holders.items() if version == current]
+    table: dict[str, object] = {"files": files} if files else {}
+    if (tag := _tag(repository)) != VersionConfig().tag:
+        table["tag"] = tag
+    return current, table
+
+
+def _tag(repository: Repository) -> str:
+    """The form that most of the last five release tags have."""
+    tags = (repository.project.git.ask("tag", "--merged=HEAD", "--sort=-creatordate") or "").splitlines()
+    forms = [
+        tag.removesuffix(version) + "{version}"
+        for tag in tags
+        if (version := version_in(tag)) and tag.endswith(version)
+    ]
+    return Counter(forms[:5] or [VersionConfig().tag]).most_common(1)[0][0]

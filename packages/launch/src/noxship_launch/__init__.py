@@ -1,0 +1,1 @@
+"""Where GPU work runs: leases on this machine, and Slurm jobs."""
