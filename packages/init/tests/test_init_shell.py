@@ -7,11 +7,11 @@ import textwrap
 
 import pytest
 
-from noxship_init import builds
+from noxship_init.builds import discovery
 from noxship_init.disk import Disk
 from noxship_init.notes import Topic
 from noxship_init.repository import Repository
-from noxship_init.shell import Shell
+from noxship_init.shell.interpreter import Shell
 
 PATCH = "--- a/x.py\n+++ b/x.py\n"
 
@@ -20,7 +20,7 @@ PATCH = "--- a/x.py\n+++ b/x.py\n"
 def read(repo):
     def read(text, file="build.sh", **files):
         repo.write({file: text, "p/a.patch": PATCH, "p/b.patch": PATCH, **files})
-        return builds.read(Repository(repo.root), file)
+        return discovery.read(Repository(repo.root), file)
 
     return read
 
@@ -102,7 +102,7 @@ def test_mangled_builds_never_crash_the_reader(repo):
             mangled = mangled[:at] + rng.choice(pieces) + mangled[at + rng.randrange(4) :]
         file = rng.choice(["s.sh", "Dockerfile"])
         repo.write({file: mangled.encode()})
-        assert all(note.place.file == file for note in builds.read(repository, file).notes)
+        assert all(note.place.file == file for note in discovery.read(repository, file).notes)
 
 
 def test_nothing_is_executed(read, repo):

@@ -45,10 +45,8 @@ class Disk:
         folder = posixpath.dirname(pattern)
         if folder not in self._origins and (origin := self.likely_origin(folder)):
             self.copy(join(CHECKOUT, origin), folder)
-        depth = pattern.count("/")
-        return sorted(
-            path for path in self._origins if path.count("/") == depth and fnmatchcase(path, pattern)
-        )
+        as_deep = (path for path in self._origins if path.count("/") == pattern.count("/"))
+        return sorted(path for path in as_deep if fnmatchcase(path, pattern))
 
     def copy(self, source: str, target: str) -> None:
         """Note that `target` now holds what `source` does."""
@@ -59,9 +57,8 @@ class Disk:
     @staticmethod
     def way_to(path: str) -> str | None:
         """A path in or beside the checkout, from its root."""
-        return (
-            posixpath.relpath(path, CHECKOUT) if path.startswith(f"{posixpath.dirname(CHECKOUT)}/") else None
-        )
+        near = path.startswith(f"{posixpath.dirname(CHECKOUT)}/")
+        return posixpath.relpath(path, CHECKOUT) if near else None
 
     def is_folder(self, path: str) -> bool:
         return any(other.startswith(f"{path}/") for other in self._origins)

@@ -35,7 +35,5 @@ class Note(NamedTuple):
 def report(notes: Iterable[Note]) -> Iterator[str]:
     unique = sorted(dict.fromkeys(notes), key=lambda note: note.place)
     for topic in Topic:
-        if lines := [
-            f"  {note.place}: {note.text.replace(CHECKOUT, '.')}" for note in unique if note.topic is topic
-        ]:
+        if lines := [f"  {n.place}: {n.text.replace(CHECKOUT, '.')}" for n in unique if n.topic is topic]:
             yield from (topic.value, *lines, "")

@@ -4,34 +4,30 @@ import ast
 from collections.abc import Collection, Iterator
 
 from noxship_core import UserError
-from noxship_init.notes import Note, Place, Topic
+from noxship_init.notes import Place, Topic
 from noxship_init.repository import Repository
 
 FILE = "noxfile.py"
 PREFIX = "ship-"
 
 
-def addition(repository: Repository, sessions: Collection[str], notes: list[Note]) -> tuple[str, str]:
+def addition(repository: Repository, sessions: Collection[str]) -> tuple[str, str]:
     """The text to append, and the prefix that the sessions then have."""
-    text = repository.text(FILE) if (repository.root / FILE).exists() else ""
+    text = repository.text(FILE)
     try:
         module = ast.parse(text)
     except SyntaxError as error:
-        raise UserError(
-            Place(FILE, error.lineno or 0), f"not valid Python: {error.msg}", "Mend it."
-        ) from None
-    for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
-        if ast.unparse(call.func) == "noxship.register" or (
-            "from noxship import" in text and ast.unparse(call.func) == "register"
-        ):
-            return "", _keyword(call, "prefix") or ""
+        raise UserError(Place(FILE, error.lineno or 0), f"not valid Python: {error.msg}", "Fix it.") from None
+    names = ["noxship.register", *(["register"] if "from noxship import" in text else [])]
+    for node in ast.walk(module):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in names:
+            return "", _keyword(node, "prefix") or ""
     if "# /// script" in text:
-        notes.append(Note(Topic.GUESSED, Place(FILE), "add noxship to the dependencies in its script header"))
+        repository.note(Topic.GUESSED, Place(FILE), "add noxship to the dependencies in its script header")
     prefix = PREFIX if any(name in sessions for name in _sessions(module)) else ""
-    call_text = f'noxship.register(prefix="{prefix}")\n' if prefix else "noxship.register()\n"
-    return (
-        "\n\nimport noxship  # noqa: E402\n\n" if text.strip() else "import noxship\n\n"
-    ) + call_text, prefix
+    start = "\n\nimport noxship  # noqa: E402" if text.strip() else "import noxship"
+    arguments = f'prefix="{prefix}"' if prefix else ""
+    return f"{start}\n\nnoxship.register({arguments})\n", prefix
 
 
 def _sessions(module: ast.Module) -> Iterator[str]:

@@ -1,9 +1,7 @@
 """The checkout that `init` reads."""
 
-import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from noxship_core import Project, UserError
 from noxship_core.config import read_toml
@@ -11,27 +9,23 @@ from noxship_core.git import Git
 from noxship_core.kinds import StepKind
 from noxship_core.snapshot import LITTER
 from noxship_core.workspace import setting
-from noxship_init.notes import Place
-from noxship_init.recipe import Clone, Ref
+from noxship_init.notes import Note, Place, Topic
 
 
 class Repository:
     def __init__(self, root: Path, kinds: tuple[StepKind, ...] = ()) -> None:
-        self.root, self._kinds = root, kinds
+        self.root = root
+        self.notes: list[Note] = []
+        """What `init` has to say about it."""
         if not root.is_dir() or Git(root).ask("rev-parse", "--is-inside-work-tree") != "true":
-            raise UserError(
-                root, "is not in a git repository", "Run this in the project's root, or run `git init`."
-            )
+            fix = "Run this in the project's root, or run `git init`."
+            raise UserError(root, "is not in a git repository", fix)
         path = root / "pyproject.toml"
         document = read_toml(path) if path.is_file() else {}
-        config = setting(document, "tool.noxship")
-        self.configured = config is not None
-        self.project = self.project_of(document | {"tool": {"noxship": {}} | document.get("tool", {})})
-
-    def project_of(self, pyproject: dict[str, Any]) -> Project:
-        project = Project(self.root, pyproject=pyproject)
-        project.kinds = self._kinds
-        return project
+        self.configured = setting(document, "tool.noxship") is not None
+        tools = {"noxship": {}} | document.get("tool", {})
+        self.project = Project(root, pyproject=document | {"tool": tools})
+        self.project.kinds = kinds
 
     @cached_property
     def files(self) -> list[str]:
@@ -50,16 +44,10 @@ class Repository:
         """Whether pyproject.toml, or uv.lock, already says what the `default` environment holds."""
         return "uv.lock" in self.files or bool(setting(self.project.pyproject, "tool.uv.workspace"))
 
-    @cached_property
-    def submodules(self) -> list[Clone]:
-        git, clones = self.project.git, []
-        listing = git.ask("config", "--file=.gitmodules", "--get-regexp", r"\.path$") or ""
-        for key, path in re.findall(r"(?m)^(.*?)\.path (.*)", listing):
-            url = git.ask("config", "--file=.gitmodules", f"{key}.url")
-            if url and (commit := git.ask("rev-parse", f":./{path}")):
-                clones.append(Clone(url, path, Ref(commit, Place(".gitmodules"))))
-        return clones
+    def note(self, topic: Topic, place: Place, text: str) -> None:
+        self.notes.append(Note(topic, place, text))
 
     def text(self, file: str) -> str:
-        """A script may hold any bytes in its comments, and a patch anywhere."""
-        return (self.root / file).read_text(encoding="utf-8-sig", errors="replace")
+        """Empty for a missing file. A script may hold any bytes in its comments, and a patch anywhere."""
+        path = self.root / file
+        return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""

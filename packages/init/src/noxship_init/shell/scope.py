@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from msgspec import Struct
 
 from noxship_init.disk import CHECKOUT, join
-from noxship_init.words import Value, unknown
+from noxship_init.shell.expansion import Value, unknown
 
 
 class Scope(Struct):
@@ -20,9 +20,7 @@ class Scope(Struct):
         return Scope(dict(self.variables), self.exported, self.folder, self.previous, self.pushed)
 
     def environment(self) -> dict[str, str]:
-        return {
-            name: " ".join(value.items) for name, value in self.variables.items() if name in self.exported
-        }
+        return {name: " ".join(v.items) for name, v in self.variables.items() if name in self.exported}
 
     def path(self, path: str) -> str:
         return join(self.folder, path)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from noxship_init.notes import Place
-from noxship_init.scope import Scope
-from noxship_init.syntax import source
-from noxship_init.words import Expansion
+from noxship_init.shell.expansion import Expansion
+from noxship_init.shell.scope import Scope
+from noxship_init.shell.syntax import source
 
-_WRAPPERS = {"sudo", "env", "time", "exec", "command", "nice"}
+_BEFORE_PROGRAM = re.compile(r"(?s)sudo|env|time|exec|command|nice|-.*|\w+=.*")
 
 
 class Command(NamedTuple):
@@ -50,11 +50,7 @@ class Command(NamedTuple):
 
         own = (child for child in node.children if child.type == "variable_assignment")
         variables = {source(c.children[0]): expansion.text(c.child_by_field_name("value")) for c in own}
-        while (
-            words[:2] != ["command", "-v"]
-            and words
-            and (words[0] in _WRAPPERS or re.match(r"-|\w+=", words[0]))
-        ):
+        while words and words[:2] != ["command", "-v"] and _BEFORE_PROGRAM.fullmatch(words[0]):
             name, equals, value = words.pop(0).partition("=")
             variables |= {name: value} if equals and name.isidentifier() else {}
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from noxship_init.notes import Note, Place, Topic
-from noxship_init.recipe import Recipe
+from noxship_init.builds.recipe import Recipe
+from noxship_init.notes import Place, Topic
 from noxship_init.repository import Repository
-from noxship_init.series import Upstream
-from noxship_init.translation import Table, Translation
+from noxship_init.tables.installs import Installs, Table
+from noxship_init.tables.upstreams import Upstream
 
 _BEYOND_DEFAULT = {"conda", "conda-file", "cuda", "upstreams", "indexes", "build"}
 """A build with none of these is light enough to be the `default` environment, where lint runs too."""
@@ -15,33 +15,27 @@ _LISTS = r"(environment\.ya?ml|(\w+[-_])?requirements[^/]*\.txt|requirements/[^/
 
 
 def find(
-    repository: Repository, recipes: Sequence[Recipe], upstreams: Sequence[Upstream], notes: list[Note]
+    repository: Repository, recipes: Sequence[Recipe], upstreams: Sequence[Upstream]
 ) -> tuple[str, Table]:
     """The name and the table of the environment. The table is empty if `default` will do as it is."""
     lists = [file for file in repository.files if re.fullmatch(_LISTS, file)]
     # A build with a conda layer starts from nothing. A Dockerfile leans on its image.
-    installing = sorted(
-        (r for r in recipes if r.installs or r.conda or r.conda_file),
-        key=lambda r: (not r.conda, bool(r.images)),
-    )
-    table = Translation(repository, installing[0], upstreams).table() if installing else {}
+    installing = [recipe for recipe in recipes if recipe.installs or recipe.conda or recipe.conda_file]
+    installing.sort(key=lambda recipe: (not recipe.conda, bool(recipe.images)))
+    table = Installs(repository, installing[0], upstreams).table() if installing else {}
     name, source = "default", installing[0].file if table else "pyproject.toml"
     if table.keys() & _BEYOND_DEFAULT:
         name = "cuda" if "cuda" in table else "main"
     elif repository.uses_uv:
         table, source = {}, "pyproject.toml"
     else:
-        table = {key: value for key, value in table.items() if key != "members"} or _from_lists(
-            lists, upstreams
-        )
-    text = f"its installs: the environment comes from {source}"
-    notes += (
-        Note(Topic.LEFT_OUT, Place(recipe.file), text) for recipe in installing if recipe.file != source
-    )
-    used = str(table) + "".join(repository.text(file) for file in ("setup.py",) if file in repository.files)
-    notes += (
-        Note(Topic.LEFT_OUT, Place(file), "no environment reads it") for file in lists if file not in used
-    )
+        table.pop("members", None)
+        table = table or _from_lists(lists, upstreams)
+    for recipe in (recipe for recipe in installing if recipe.file != source):
+        recipe.note(Topic.LEFT_OUT, Place(recipe.file), f"its installs: the environment comes from {source}")
+    used = str(table) + repository.text("setup.py")
+    for file in (file for file in lists if file not in used):
+        repository.note(Topic.LEFT_OUT, Place(file), "no environment reads it")
     return name, table
 
 

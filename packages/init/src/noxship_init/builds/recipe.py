@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from noxship_core.workspace import package_name
-from noxship_init.commands import Command
 from noxship_init.disk import Disk, below
 from noxship_init.notes import Note, Place, Topic
+from noxship_init.shell.commands import Command
 
 
 class Ref(NamedTuple):
@@ -73,6 +73,10 @@ class Install(NamedTuple):
     config_settings: tuple[str, ...] = ()
     removed: bool = False
     """An operand of `pip uninstall`."""
+
+    @property
+    def place(self) -> Place:
+        return self.command.place
 
 
 class Recipe(Struct):

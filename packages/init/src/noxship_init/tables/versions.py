@@ -6,8 +6,8 @@ from collections import Counter
 from noxship_core import version_files
 from noxship_core.versions import VersionConfig
 from noxship_core.workspace import setting
-from noxship_init.notes import Note, Place, Topic
-from noxship_init.recipe import version_in
+from noxship_init.builds.recipe import version_in
+from noxship_init.notes import Place, Topic
 from noxship_init.repository import Repository
 
 _NAMES = "|".join(map(re.escape, version_files.MODULES + version_files.BUILD_FILES))
@@ -15,7 +15,7 @@ _HOLDERS = re.compile(rf"((src/)?\w+/(?!setup))?({_NAMES})")
 """The names, within a member, of the files that may hold a version."""
 
 
-def find(repository: Repository, notes: list[Note]) -> tuple[str | None, dict[str, object]]:
+def find(repository: Repository) -> tuple[str | None, dict[str, object]]:
     """The current version, and `[tool.noxship.version]`."""
     members = repository.project.members.values()
     holders = {}
@@ -28,16 +28,10 @@ def find(repository: Repository, notes: list[Note]) -> tuple[str | None, dict[st
     stated = (setting(member.pyproject, "project.version") for member in members)
     current = next(filter(None, [*stated, *holders.values()]), None)
     if current is None:
-        notes.append(
-            Note(
-                Topic.GUESSED, Place("pyproject.toml"), "no file with a version: list one in `version.files`"
-            )
-        )
+        repository.note(Topic.GUESSED, Place("pyproject.toml"), "no version found: see `version.files`")
     for place, version in holders.items():
         if version != current:
-            notes.append(
-                Note(Topic.DISAGREES, place, f"holds {version}, not {current}: a release leaves it alone")
-            )
+            repository.note(Topic.DISAGREES, place, f"holds {version}, not {current}: a release skips it")
     files = [place.file for place, version in holders.items() if version == current]
     table: dict[str, object] = {"files": files} if files else {}
     if (tag := _tag(repository)) != VersionConfig().tag:

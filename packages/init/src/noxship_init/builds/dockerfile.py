@@ -5,12 +5,12 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from noxship_init.builds.recipe import Recipe, Ref
 from noxship_init.disk import CHECKOUT, join
 from noxship_init.notes import Place, Topic
-from noxship_init.recipe import Recipe, Ref
-from noxship_init.scope import Scope
-from noxship_init.shell import Shell
-from noxship_init.words import Value
+from noxship_init.shell.expansion import Value
+from noxship_init.shell.interpreter import Shell
+from noxship_init.shell.scope import Scope
 
 _FLAGS = re.compile(r"(?:(?:\s|\\\n)*--\S+)*(?:\s|\\\n)*")
 
@@ -96,9 +96,7 @@ def _copy(recipe: Recipe, path: str, folder: str, target: str) -> bool:
     sources = next(filter(None, (disk.glob(join(context, path.lstrip("/"))) for context in contexts)), [])
     for source in sources:
         into = target.endswith(("/", ".")) and not disk.is_folder(source)
-        disk.copy(
-            source, join(folder, posixpath.join(target, posixpath.basename(source)) if into else target)
-        )
+        disk.copy(source, join(join(folder, target), posixpath.basename(source) if into else "."))
     return bool(sources)
 
 

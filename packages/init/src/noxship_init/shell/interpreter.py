@@ -12,14 +12,14 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from noxship_init.commands import Arguments, Command
-from noxship_init.conditions import combine, decide, negate
 from noxship_init.disk import CHECKOUT, Disk, join
 from noxship_init.notes import Note, Place, Topic
 from noxship_init.repository import Repository
-from noxship_init.scope import Scope
-from noxship_init.syntax import errors, parse, source
-from noxship_init.words import Expansion, Value, known, unknown
+from noxship_init.shell.commands import Arguments, Command
+from noxship_init.shell.conditions import combine, decide, negate
+from noxship_init.shell.expansion import Expansion, Value, known, unknown
+from noxship_init.shell.scope import Scope
+from noxship_init.shell.syntax import errors, parse, source
 
 _MOST_STATEMENTS = 20_000
 _BUILDING = re.compile(
@@ -80,9 +80,8 @@ class Shell:
         return {name: place for name, place in self._exports.items() if name not in self._read}
 
     def finish(self) -> None:
-        self._notes += (
-            Note(Topic.LEFT_OUT, at, f"`{name}` is never called") for name, at in self._uncalled.items()
-        )
+        for name, place in self._uncalled.items():
+            self._notes.append(Note(Topic.LEFT_OUT, place, f"`{name}` is never called"))
 
     def fields(self, text: str) -> tuple[list[str], frozenset[Place]]:
         """The words of `text`, expanded, and the assignments that went into them."""
@@ -144,17 +143,12 @@ class Shell:
         return [None, *map(self._run, nodes)][-1]
 
     def _assign(self, node: Node) -> None:
-        name, value, expansion = (
-            source(node.children[0]),
-            node.child_by_field_name("value"),
-            self._expansion(),
-        )
+        name, value = source(node.children[0]), node.child_by_field_name("value")
+        expansion = self._expansion()
         before = self.scope.variables.get(name, Value(())).items if node.children[1].type == "+=" else ()
         if value and value.type == "array":
-            items = (
-                *before,
-                *self._globbed(expansion.fields(c for c in value.named_children if not c.is_extra)),
-            )
+            words = expansion.fields(child for child in value.named_children if not child.is_extra)
+            items = (*before, *self._globbed(words))
         else:
             items = ("".join(before) + expansion.text(value),)
         self.scope.variables[name] = Value(items, frozenset({self._place(node), *expansion.sources}))

@@ -12,13 +12,15 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from noxship_init.notes import Place
-from noxship_init.syntax import source
+from noxship_init.shell.syntax import source
 
 _BREAK = "\0"
 """Between the fields that one word splits into."""
 
 _GIVEN = re.compile(r"HOME|USER|PATH|SHELL|TMPDIR|CONDA_\w+|VIRTUAL_ENV|GITHUB_\w+")
 """Variables that a script may expect to find set."""
+
+_PARAMETER = re.compile(r"(?s)\$\{?(\w+|[@*])(?:\[([@*]|\d+)\])?(:?[-=+?]|##?|%%?|\}?$).*")
 
 
 class Value(NamedTuple):
@@ -93,9 +95,7 @@ class Expansion:
         return "".join([*parts, literal(-1)])
 
     def _parameter(self, node: Node) -> str:
-        form = re.fullmatch(
-            r"(?s)\$\{?(\w+|[@*])(?:\[([@*]|\d+)\])?(:?[-=+?]|##?|%%?|\}?$).*", source(node).strip()
-        )
+        form = _PARAMETER.fullmatch(source(node).strip())
         if form is None:
             return unknown(source(node).strip())
         name, index, operator = form[1], form[2] or ("@" if form[1] in "@*" else "0"), form[3].rstrip("}")

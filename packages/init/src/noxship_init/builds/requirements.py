@@ -7,10 +7,10 @@ from urllib.parse import unquote
 from packaging.requirements import InvalidRequirement, Requirement
 
 from noxship_core.workspace import package_name
+from noxship_init.builds.recipe import Install, Recipe, Ref, repository_name
 from noxship_init.disk import below
 from noxship_init.notes import Note, Place, Topic
-from noxship_init.recipe import Install, Recipe, Ref, repository_name
-from noxship_init.words import known
+from noxship_init.shell.expansion import known
 
 _GIT = re.compile(r"git\+(?P<url>\w+://[^/]*/[^@#]*)(?:@(?P<ref>[^#]*))?(?P<fragment>#.*)?")
 
@@ -23,15 +23,15 @@ def requirement_of(install: Install, recipe: Recipe) -> Requirement | None:
             return None
         url = re.sub(r"^(\w+@[^:/]+):", r"ssh://\1/", clone.url)
         inner = below(text, clone.folder)
-        text = (
-            f"git+{url}"
-            + f"@{clone.ref.text}" * bool(clone.ref.text)
-            + f"#subdirectory={inner}" * (inner != ".")
-        )
+        text = f"git+{url}@{clone.ref.text}".rstrip("@") + f"#subdirectory={inner}" * (inner != ".")
     if re.match(r"[\w+]+://", text):
         text = f"{_name_in(text)}{install.extras} @ {text}"
+    return parse(text) if known(text) else None
+
+
+def parse(text: str) -> Requirement | None:
     try:
-        return Requirement(text) if known(text) else None
+        return Requirement(text)
     except InvalidRequirement:
         return None
 
@@ -42,9 +42,8 @@ def pin_of(requirement: Requirement) -> str:
 
 
 def exact_version(requirement: Requirement) -> str | None:
-    return next(
-        (s.version for s in requirement.specifier if s.operator == "==" and "*" not in s.version), None
-    )
+    exact = (each.version for each in requirement.specifier if each.operator == "==")
+    return next((version for version in exact if "*" not in version), None)
 
 
 def name_is_guessed(install: Install, requirement: Requirement) -> bool:
@@ -57,7 +56,7 @@ def floating(recipes: Sequence[Recipe]) -> Iterator[Note]:
         refs = [(clone.url, clone.ref) for clone in recipe.clones]
         for install in recipe.installs:
             if git := _GIT.search(install.target):
-                refs.append((git["url"], Ref(git["ref"] or "", install.command.place)))
+                refs.append((git["url"], Ref(git["ref"] or "", install.place)))
         for url, ref in refs:
             if ref.floats and known(ref.text):
                 yield Note(Topic.FLOATING, ref.place, f"{url} at {ref.text or 'its default branch'}")
@@ -68,7 +67,7 @@ def disagreeing(recipes: Sequence[Recipe], patched: Sequence[str]) -> Iterator[N
     first: dict[str, tuple[str, Place]] = {}
     for recipe in recipes:
         final = {
-            package_name(requirement.name): (pin_of(requirement), install.command.place)
+            package_name(requirement.name): (pin_of(requirement), install.place)
             for install in recipe.installs
             if (requirement := requirement_of(install, recipe)) and pin_of(requirement)
         }

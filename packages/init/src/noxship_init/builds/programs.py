@@ -3,40 +3,28 @@
 import posixpath
 import re
 
-from noxship_init.commands import Arguments, Command
+from noxship_init.builds.recipe import Application, Clone, Install, Recipe, Ref, repository_name
 from noxship_init.disk import CHECKOUT, join
 from noxship_init.notes import Topic
-from noxship_init.recipe import Application, Clone, Install, Recipe, Ref, repository_name
-from noxship_init.words import known, unset_in
+from noxship_init.shell.commands import Arguments, Command
+from noxship_init.shell.expansion import known, unset_in
+
+
+def _words(text: str) -> set[str]:
+    return set(text.split())
+
 
 # These leave nothing behind that an environment or a series would have to reproduce.
-_INERT = {
-    *(":", "true", "false", "echo", "printf", "set", "shopt", "trap", "exit", "return", "continue", "break"),
-    *("shift", "test", "grep", "ls", "which", "command", "yes", "sleep", "pwd"),
-}
-_INERT_GIT = {"status", "update-index", "grep", "diff", "log", "rev-parse", "fetch"}
+_INERT = _words(": true false echo printf set shopt trap exit return continue break shift test grep ls which")
+_INERT |= _words("command yes sleep pwd")
+_INERT_GIT = _words("status update-index grep diff log rev-parse fetch")
 
-_GIT_VALUED = {*("-b", "--branch", "--depth", "-o", "--origin", "-j", "--jobs"), *("-c", "-p", "--directory")}
-_PIP_VALUED = {
-    *("-r", "--requirement", "-c", "--constraint", "-e", "--editable", "-i", "--index-url", "--index"),
-    *("--extra-index-url", "-f", "--find-links", "-C", "--config-settings", "--config-setting"),
-    *("--global-option", "--no-binary", "--only-binary", "--trusted-host", "--cache-dir", "--timeout"),
-    *(
-        "--retries",
-        "-t",
-        "--target",
-        "--prefix",
-        "--root",
-        "--root-user-action",
-        "--progress-bar",
-        "--python",
-    ),
-    *("--upgrade-strategy", "--index-strategy", "--torch-backend", "--prerelease", "--group", "--extra"),
-}
-_PIP_LEFT_OUT = {
-    *("--extra-index-url", "-f", "--find-links", "--global-option", "--no-binary", "--only-binary", "--pre"),
-    *("--prerelease", "-t", "--target", "--prefix", "--root", "--torch-backend", "--group", "--extra"),
-}
+_GIT_VALUED = _words("-b --branch --depth -o --origin -j --jobs -c -p --directory")
+_PIP_LEFT_OUT = _words("""--extra-index-url -f --find-links --global-option --no-binary --only-binary
+    --prerelease -t --target --prefix --root --torch-backend --group --extra""")
+_PIP_VALUED = _PIP_LEFT_OUT | _words("""-r --requirement -c --constraint -e --editable -i --index-url --index
+    -C --config-settings --config-setting --trusted-host --cache-dir --timeout --retries --root-user-action
+    --progress-bar --python --upgrade-strategy --index-strategy""")
 
 
 def record(recipe: Recipe, command: Command) -> None:
@@ -51,16 +39,14 @@ def record(recipe: Recipe, command: Command) -> None:
     for requirement in command.lost_bounds:
         recipe.note(Topic.UNQUOTED, command.place, f"{requirement}; it is read here as if quoted")
 
-    if re.fullmatch(r"python[\d.]*", name) and words[:1] == ["-m"] and len(words) > 1:
+    python = re.fullmatch(r"python[\d.]*", name)
+    if python and words[:1] == ["-m"] and len(words) > 1:
         name, *words = words[1:]
     if name == "uv" and words[:1] == ["pip"]:
         name, *words = words
     if re.fullmatch(r"pip[\d.]*", name):
         _pip(recipe, command, Arguments(words, _PIP_VALUED))
-    elif re.fullmatch(r"python[\d.]*", name) and words[:2] in (
-        ["setup.py", "install"],
-        ["setup.py", "develop"],
-    ):
+    elif python and words[:2] in (["setup.py", "install"], ["setup.py", "develop"]):
         recipe.installs.append(Install(command.folder, command, built=True, editable=words[1] == "develop"))
     elif name in ("conda", "mamba", "micromamba"):
         _conda(recipe, command, words)
@@ -90,7 +76,7 @@ def _pip(recipe: Recipe, command: Command, arguments: Arguments) -> None:
             recipe.leave_out(command)
         return
     for option, value in arguments.options:
-        if option in _PIP_LEFT_OUT:
+        if option in _PIP_LEFT_OUT or option == "--pre":
             recipe.note(Topic.LEFT_OUT, command.place, f"the option {option} {value}".strip())
     settings = tuple(arguments.values("-C", "--config-settings", "--config-setting"))
     common = Install(
@@ -182,16 +168,13 @@ def _patch(recipe: Recipe, command: Command, arguments: Arguments) -> None:
         recipe.leave_out(command)
         return
     folder = join(command.folder, arguments.last("-d", "--directory"))
-    _apply(
-        recipe, command, [join(folder, path) for path in arguments.values("-i", "--input")], folder, arguments
-    )
+    paths = [join(folder, path) for path in arguments.values("-i", "--input")]
+    _apply(recipe, command, paths, folder, arguments)
 
 
 def _apply(recipe: Recipe, command: Command, paths: list[str], folder: str, arguments: Arguments) -> None:
     if (strip := arguments.last("-p", "--strip")) not in ("", "0", "1"):
-        recipe.note(
-            Topic.GUESSED, command.place, f"applied with -p{strip}: the patch's paths may need `root`"
-        )
+        recipe.note(Topic.GUESSED, command.place, f"applied with -p{strip}: its paths may need `root`")
     for path in paths or [join(command.folder, path) for path in command.stdin] or ["its input"]:
         if patch := recipe.disk.likely_origin(path):
             recipe.applications.append(Application(patch, folder, command.place))
@@ -205,9 +188,7 @@ def _copies_patches(recipe: Recipe, command: Command, operands: list[str]) -> bo
         return False
     *sources, target = (join(command.folder, path) for path in operands)
     into = (
-        len(sources) > 1
-        or operands[-1].endswith(("/", "."))
-        or any(c.folder == target for c in recipe.clones)
+        len(sources) > 1 or operands[-1].endswith(("/", ".")) or target in [c.folder for c in recipe.clones]
     )
     for source in sources:
         recipe.disk.copy(source, join(target, posixpath.basename(source)) if into else target)

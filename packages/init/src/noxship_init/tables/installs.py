@@ -7,13 +7,13 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from noxship_core.workspace import package_name
+from noxship_init.builds.recipe import Install, Recipe, unique
+from noxship_init.builds.requirements import name_is_guessed, pin_of, requirement_of
 from noxship_init.disk import below
 from noxship_init.notes import Topic
-from noxship_init.recipe import Install, Recipe, unique
 from noxship_init.repository import Repository
-from noxship_init.requirements import name_is_guessed, pin_of, requirement_of
-from noxship_init.series import Upstream
-from noxship_init.words import known
+from noxship_init.shell.expansion import known
+from noxship_init.tables.upstreams import Upstream
 
 Table = dict[str, Any]
 
@@ -26,7 +26,7 @@ _COMPILER_VARIABLES = re.compile(r"MAX_JOBS|TORCH_CUDA_ARCH_LIST|(NVCC|NVTE|CMAK
 """Of all that a script exports, what a source build is known to read."""
 
 
-class Translation:
+class Installs:
     def __init__(self, repository: Repository, recipe: Recipe, upstreams: Sequence[Upstream]) -> None:
         self._recipe = recipe
         self._members = {member.path: name for name, member in repository.project.members.items()}
@@ -97,7 +97,7 @@ class Translation:
             if not pin:
                 requirement = before
             elif pin_of(before) not in ("", pin):
-                text = f"{name} is {pin} here, after {pin_of(before)} at {earlier.command.place}"
+                text = f"{name} is {pin} here, after {pin_of(before)} at {earlier.place}"
                 self._note(Topic.DISAGREES, install, text)
             index_url = install.index_url or earlier.index_url
             install = install._replace(forced=install.forced or earlier.forced, index_url=index_url)
@@ -154,4 +154,4 @@ class Translation:
         self._table["build"].append(build)
 
     def _note(self, topic: Topic, install: Install, text: str) -> None:
-        self._recipe.note(topic, install.command.place, text)
+        self._recipe.note(topic, install.place, text)

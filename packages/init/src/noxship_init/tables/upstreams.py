@@ -7,15 +7,14 @@ from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
-from packaging.requirements import InvalidRequirement, Requirement
 
 from noxship_core.workspace import package_name
+from noxship_init.builds.recipe import Clone, Recipe, Ref, repository_name, unique, version_in
+from noxship_init.builds.requirements import exact_version, parse, requirement_of
 from noxship_init.disk import below
-from noxship_init.notes import Note, Place, Topic
-from noxship_init.recipe import Recipe, Ref, repository_name, unique, version_in
+from noxship_init.notes import Place, Topic
 from noxship_init.repository import Repository
-from noxship_init.requirements import exact_version, requirement_of
-from noxship_init.words import known
+from noxship_init.shell.expansion import known
 
 
 class Source(Struct, frozen=True):
@@ -59,9 +58,9 @@ class Upstream(Struct):
         return table | {key: value for key, value in stated.items() if value}
 
 
-class Survey:
-    def __init__(self, repository: Repository, recipes: Sequence[Recipe], notes: list[Note]) -> None:
-        self._repository, self._recipes, self._notes = repository, recipes, notes
+class UpstreamFinder:
+    def __init__(self, repository: Repository, recipes: Sequence[Recipe]) -> None:
+        self._repository, self._recipes = repository, recipes
 
     def upstreams(self) -> list[Upstream]:
         by_name: dict[str, list[Series]] = {}
@@ -74,27 +73,20 @@ class Survey:
     def note_unused(self, upstreams: Sequence[Upstream]) -> None:
         used = {patch for upstream in upstreams for patch in upstream.patches}
         for folder, patches in _by_folder([p for p in self._patches if p not in used]).items():
-            names = ", ".join(map(posixpath.basename, patches))
-            self._notes.append(
-                Note(Topic.LEFT_OUT, Place(f"{folder or '.'}/"), f"patches in no series: {names}")
-            )
+            text = f"patches in no series: {', '.join(map(posixpath.basename, patches))}"
+            self._repository.note(Topic.LEFT_OUT, Place(f"{folder or '.'}/"), text)
 
     def _upstream(self, candidates: list[Series]) -> Upstream | None:
         """The working copy of a series comes before a frozen one. A version says more than a commit."""
-        usable = [
-            (s, s.source) for s in candidates if s.source and known(f"{s.source.url}{s.source.ref.text}")
-        ]
+        sourced = [(series, series.source) for series in candidates if series.source]
+        usable = [pair for pair in sourced if known(f"{pair[1].url}{pair[1].ref.text}")]
         if not usable:
-            text = (
-                f"the patches of {candidates[0].name}: nothing says where it comes from, and at which version"
-            )
-            self._notes.append(Note(Topic.LEFT_OUT, candidates[0].place, text))
+            first, why = candidates[0], "nothing says where it comes from, and at which version"
+            self._repository.note(Topic.LEFT_OUT, first.place, f"the patches of {first.name}: {why}")
             return None
-        series, source = min(
-            usable, key=lambda pair: (pair[0].frozen, not pair[1].ref.version, bool(pair[1].guess))
-        )
+        series, source = min(usable, key=lambda p: (p[0].frozen, not p[1].ref.version, bool(p[1].guess)))
         if source.guess:
-            self._notes.append(Note(Topic.GUESSED, source.ref.place, source.guess))
+            self._repository.note(Topic.GUESSED, source.ref.place, source.guess)
         others = [other for other in candidates if other is not series]
         return Upstream(series.name, source, series.patches, self._root(series, source), others)
 
@@ -122,10 +114,8 @@ class Survey:
             for patch in self._ordered(folder, patches) if folder not in taken else []:
                 if source := next(filter(None, map(self._source, self._names_for(patch))), None):
                     guess = f"the patches in {folder}/ are taken to be for {source.name} {source.ref.text}"
-                    source = replace(source, guess=guess)
-                    found.setdefault(
-                        source.name, Series(source.name, [], Place(patch), source)
-                    ).patches.append(patch)
+                    series = Series(source.name, [], Place(patch), replace(source, guess=guess))
+                    found.setdefault(source.name, series).patches.append(patch)
             for series in found.values():
                 if not series.frozen or version_in(folder) == (series.source and series.source.ref.version):
                     yield series
@@ -138,15 +128,12 @@ class Survey:
 
     def _source(self, name: str, recipe: Recipe | None = None) -> Source | None:
         """Where a package that is patched, yet not cloned on the spot, may come from."""
-        clones = [*(c for each in self._recipes for c in each.clones), *self._repository.submodules]
+        clones = [*(c for each in self._recipes for c in each.clones), *self._submodules]
         clone = next((c for c in reversed(clones) if name in (c.name, repository_name(c.folder))), None)
         for image in recipe.images if recipe else []:
             title, _, tag = image.text.rpartition(":")
-            if (
-                name == repository_name(title)
-                and (version := version_in(tag))
-                and tag.lstrip("v").startswith(version)
-            ):
+            version = version_in(tag)
+            if name == repository_name(title) and version and tag.lstrip("v").startswith(version):
                 text = tag[: tag.index(version)] + version if clone else version
                 origin = f"the tag {text} of {clone.url}" if clone else f"{name}=={version}"
                 guess = f"the {name} in the image {image.text} is taken to be {origin}"
@@ -167,11 +154,9 @@ class Survey:
         ]
         for member in repository.project.members.values():
             lines += ((line, Place(member.file("pyproject.toml"))) for line in member.requirements())
-        stated = [(_parse(line), place, frozenset[Place]()) for line, place in lines]
+        stated = [(parse(line), place, frozenset[Place]()) for line, place in lines]
         for recipe in self._recipes:
-            stated += (
-                (requirement_of(i, recipe), i.command.place, i.command.sources) for i in recipe.installs
-            )
+            stated += ((requirement_of(i, recipe), i.place, i.command.sources) for i in recipe.installs)
         return {
             (name := package_name(requirement.name)): Source(name, Ref(version, place, sources))
             for requirement, place, sources in stated
@@ -197,13 +182,20 @@ class Survey:
         """What a patch's upstream may be called: as the file, as a folder above it, or as what it changes."""
         *folders, stem = posixpath.splitext(patch)[0].split("/")
         changed = [part for path in self._patched(patch)[:1] for part in path.split("/")[:-1][:2]]
-        return [
-            package_name(name) for name in (stem, *reversed(folders), re.split(r"[-_.]", stem)[0], *changed)
-        ]
+        return list(map(package_name, (stem, *reversed(folders), re.split(r"[-_.]", stem)[0], *changed)))
 
     def _patched(self, patch: str) -> list[str]:
-        is_file = (self._repository.root / patch).is_file()
-        return re.findall(r"(?m)^\+\+\+ (?:b/)?([^/\s]\S*)", self._repository.text(patch)) if is_file else []
+        return re.findall(r"(?m)^\+\+\+ (?:b/)?([^/\s]\S*)", self._repository.text(patch))
+
+    @cached_property
+    def _submodules(self) -> list[Clone]:
+        git, clones = self._repository.project.git, []
+        listing = git.ask("config", "--file=.gitmodules", "--get-regexp", r"\.path$") or ""
+        for key, path in re.findall(r"(?m)^(.*?)\.path (.*)", listing):
+            url = git.ask("config", "--file=.gitmodules", f"{key}.url")
+            if url and (commit := git.ask("rev-parse", f":./{path}")):
+                clones.append(Clone(url, path, Ref(commit, Place(".gitmodules"))))
+        return clones
 
     @cached_property
     def _patches(self) -> list[str]:
@@ -215,10 +207,3 @@ def _by_folder(files: list[str]) -> dict[str, list[str]]:
     for file in files:
         folders.setdefault(posixpath.dirname(file), []).append(file)
     return folders
-
-
-def _parse(line: str) -> Requirement | None:
-    try:
-        return Requirement(line)
-    except InvalidRequirement:
-        return None

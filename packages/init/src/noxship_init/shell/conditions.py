@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from noxship_init.syntax import source
-from noxship_init.words import Expansion, known
+from noxship_init.shell.expansion import Expansion, known
+from noxship_init.shell.syntax import source
 
 
 def negate(answer: bool | None) -> bool | None:

@@ -6,28 +6,26 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from operator import eq
 
+from noxship_init.builds.recipe import Recipe, Ref, version_in
 from noxship_init.notes import Note, Place, Topic
-from noxship_init.recipe import Recipe, Ref, version_in
 from noxship_init.repository import Repository
-from noxship_init.series import Upstream
-from noxship_init.words import known
+from noxship_init.shell.expansion import known
+from noxship_init.tables.upstreams import Upstream
 
 _MOST_CONTEXT = 12
 """How many words of earlier commands a pin may take to tell its place from any other."""
 
 
 def repeated(
-    repository: Repository, recipes: Sequence[Recipe], upstreams: Sequence[Upstream], notes: list[Note]
+    repository: Repository, recipes: Sequence[Recipe], upstreams: Sequence[Upstream]
 ) -> list[dict[str, str]]:
     """The entries of `[[tool.noxship.pin]]`: each place that holds an upstream's pin as it is now."""
     pins: dict[tuple[str, str], None] = {}
     for file in sorted({file for recipe in recipes for file in (recipe.file, *recipe.scripts)}):
         script = repository.text(file)
-        for upstream in upstreams:
+        for upstream in (upstream for upstream in upstreams if upstream.source.ref.text):
             value, placeholder = _pinned(upstream)
-            for found in (
-                re.finditer(rf"(?<![\d.]){re.escape(value)}(?!\.?\w)([\"']?)", script) if value else ()
-            ):
+            for found in re.finditer(rf"(?<![\d.]){re.escape(value)}(?!\.?\w)([\"']?)", script):
                 before = script[: found.start()]
                 place = Place(file, before.count("\n") + 1)
                 if not _is_pin(before.rpartition("\n")[2], place, upstream):
@@ -35,38 +33,30 @@ def repeated(
                 if context := _context(before, value, script):
                     pins[file, context + placeholder + found[1]] = None
                 else:
-                    notes.append(Note(Topic.LEFT_OUT, place, f"a pin on {value}: put it in a variable"))
+                    repository.note(Topic.LEFT_OUT, place, f"a pin on {value}: put it in a variable")
     return [{"file": file, "text": text} for file, text in pins]
 
 
 def disagreeing(upstreams: Sequence[Upstream]) -> Iterator[Note]:
     """These get no pin: `lock` would move such a build to a version that its patches are not for."""
     for upstream in upstreams:
-        ours = upstream.source.ref
+        name, ours = upstream.name, upstream.source.ref
         for other in upstream.others:
             theirs = other.source.ref if other.source else ours
             if known(theirs.text) and not _same(ours, theirs):
-                text = (
-                    f"{upstream.name} is {theirs.text or 'not pinned'} here, and {ours.text} at {ours.place}"
-                )
-                doubt = "; only the remote can tell whether they are the same" * (
-                    ours.is_commit != theirs.is_commit
-                )
-                yield Note(Topic.DISAGREES, theirs.place, text + doubt)
+                text = f"{name} is {theirs.text or 'not pinned'} here, and {ours.text} at {ours.place}"
+                if ours.is_commit != theirs.is_commit:
+                    text += "; only the remote can tell whether they are the same"
+                yield Note(Topic.DISAGREES, theirs.place, text)
             if other.patches != upstream.patches:
-                text = (
-                    f"{upstream.name} gets {', '.join(other.patches)} here, not {', '.join(upstream.patches)}"
-                )
+                text = f"{name} gets {', '.join(other.patches)} here, not {', '.join(upstream.patches)}"
                 yield Note(Topic.DISAGREES, other.place, text)
 
 
-def freeze(
-    repository: Repository, upstreams: Sequence[Upstream], version: str | None, notes: list[Note]
-) -> dict[str, str]:
+def freeze(repository: Repository, upstreams: Sequence[Upstream], version: str | None) -> dict[str, str]:
     """`[tool.noxship.freeze]`, where the patches' folder has siblings that are named for versions."""
-    folder = posixpath.commonpath(
-        [posixpath.dirname(patch) for u in upstreams for patch in u.patches] or [""]
-    )
+    folders = [posixpath.dirname(patch) for upstream in upstreams for patch in upstream.patches]
+    folder = posixpath.commonpath(folders or [""])
     parent, name = posixpath.split(folder)
     frozen = re.compile(rf"({re.escape(posixpath.join(parent, ''))}[^/\d]*)(\d+\.\d[^/]*)/.*\.(patch|diff)")
     siblings = [found for file in repository.files if (found := frozen.fullmatch(file))]
@@ -81,7 +71,7 @@ def freeze(
     if not name or version_in(name) or not targets:
         return {}
     _, target = max(targets, key=lambda pair: pair[0])
-    notes.append(Note(Topic.GUESSED, Place(f"{folder}/"), f"a release is taken to copy it to {target}"))
+    repository.note(Topic.GUESSED, Place(f"{folder}/"), f"a release is taken to copy it to {target}")
     return {"from": folder, "to": target}
 
 

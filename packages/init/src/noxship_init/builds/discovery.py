@@ -7,19 +7,17 @@ from pathlib import PurePosixPath
 
 from noxship_core import UserError
 from noxship_core.errors import suggest
-from noxship_init import dockerfile, programs
+from noxship_init.builds import dockerfile, programs
+from noxship_init.builds.recipe import Recipe
 from noxship_init.disk import Disk
-from noxship_init.notes import Note, Place, Topic
-from noxship_init.recipe import Recipe
+from noxship_init.notes import Place, Topic
 from noxship_init.repository import Repository
-from noxship_init.shell import Shell, builds
+from noxship_init.shell.interpreter import Shell, builds
 
 
 def is_dockerfile(file: str) -> bool:
     name = PurePosixPath(file).name.lower()
-    return bool(re.search(r"^(docker|container)file|\.dockerfile$", name)) and not name.endswith(
-        ("ignore", ".md")
-    )
+    return bool(re.fullmatch(r"((docker|container)file.*|.*\.dockerfile)(?<!ignore)(?<!\.md)", name))
 
 
 def read(repository: Repository, file: str) -> Recipe:
@@ -37,16 +35,13 @@ def read(repository: Repository, file: str) -> Recipe:
     return recipe
 
 
-def choose(repository: Repository, named: Sequence[str], notes: list[Note]) -> list[Recipe]:
+def choose(repository: Repository, named: Sequence[str]) -> list[Recipe]:
     """The builds to translate, which are the `named` ones if there are any. The others are noted."""
-    candidates = [
-        file
-        for file in repository.files
-        if (is_dockerfile(file) or file.endswith((".sh", ".bash"))) and builds(repository.text(file))
-    ]
+    scripts = (file for file in repository.files if is_dockerfile(file) or file.endswith((".sh", ".bash")))
+    candidates = [file for file in scripts if builds(repository.text(file))]
     for file in set(named).difference(repository.files):
-        mend = suggest(file, candidates) if candidates else "Name a Dockerfile or a shell script."
-        raise UserError(file, "is not a file of this repository", mend)
+        fix = suggest(file, candidates) if candidates else "Name a Dockerfile or a shell script."
+        raise UserError(file, "is not a file of this repository", fix)
     if named:
         chosen = [read(repository, file) for file in named]
     else:
@@ -58,8 +53,8 @@ def choose(repository: Repository, named: Sequence[str], notes: list[Note]) -> l
         # Where the two disagree the Dockerfile's word counts, as its image is what users get.
         chosen = [mains[kind] for kind in (True, False) if kind in mains]
     covered = {file for recipe in chosen for file in (recipe.file, *recipe.scripts)}
-    text = "another build; `--from` chooses it"
-    notes += (Note(Topic.LEFT_OUT, Place(file), text) for file in candidates if file not in covered)
+    for file in set(candidates) - covered:
+        repository.note(Topic.LEFT_OUT, Place(file), "another build; `--from` chooses it")
     return chosen
 
 
@@ -74,10 +69,5 @@ def _rank(recipe: Recipe) -> tuple[object, ...]:
     """Builds that patch come first. A variant, such as Dockerfile.rocm, has a longer name or lies deeper."""
     path = PurePosixPath(recipe.file)
     variant = is_dockerfile(recipe.file) and path.name.lower() not in ("dockerfile", "containerfile")
-    return (
-        not recipe.applications,
-        variant,
-        len(path.parts),
-        -len(recipe.installs) - len(recipe.conda),
-        recipe.file,
-    )
+    size = len(recipe.installs) + len(recipe.conda)
+    return not recipe.applications, variant, len(path.parts), -size, recipe.file
