@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from noxship_envs import cuda
-from noxship_envs.pins import Pin
+from noxship_envs.metadata import cuda
+from noxship_envs.metadata.pins import Pin
 
 
 def library(*needed):

@@ -10,7 +10,7 @@ import tarfile
 import pytest
 
 from noxship_core import UserError
-from noxship_envs.conda import this_platform
+from noxship_envs.conda.layer import this_platform
 
 VERSION = "{}.{}".format(*sys.version_info)
 SITE = f"lib/python{VERSION}/site-packages"

@@ -4,11 +4,11 @@ import pytest
 
 import noxship_envs
 from noxship_core import UserError
-from noxship_envs.conda import CondaLock
-from noxship_envs.conda_spec import conda_spec, environment_file
-from noxship_envs.condarc import Condarc
+from noxship_envs.conda.condarc import Condarc
+from noxship_envs.conda.layer import CondaLock
 from noxship_envs.declaration import declarations
-from noxship_envs.python_spec import python_spec
+from noxship_envs.spec.conda import conda_spec, environment_file
+from noxship_envs.spec.python import python_spec
 
 ENVIRONMENT_YML = """\
 name: training

@@ -6,8 +6,9 @@ import pytest
 
 from noxship_core import UserError
 from noxship_core.processes import uv
-from noxship_envs import locations, pins
-from noxship_envs.pins import DECLARED, Pin
+from noxship_envs.locking import urls
+from noxship_envs.metadata import pins
+from noxship_envs.metadata.pins import DECLARED, Pin
 
 
 def locked(lab, suffix=".txt"):
@@ -102,7 +103,7 @@ def test_git_url_and_path_requirements_are_locked(lab, make_repo, make_index, so
 
 def test_a_password_is_kept_out_of_a_lock_and_a_variable_for_one_is_not(tmp_path):
     for given, locked in (("me:hunter2@", ""), ("me:${TOKEN}@", "me:${TOKEN}@"), ("git@", "git@")):
-        pin = locations.portable(Pin(f"a @ git+ssh://{given}example.org:22/a.git@1234"), tmp_path)
+        pin = urls.portable(Pin(f"a @ git+ssh://{given}example.org:22/a.git@1234"), tmp_path)
         assert pin.requirement == f"a @ git+ssh://{locked}example.org:22/a.git@1234"
 
 

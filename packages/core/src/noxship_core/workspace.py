@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from packaging.utils import canonicalize_name
 
 from noxship_core.config import decode, read_toml
 from noxship_core.errors import UserError
@@ -64,8 +65,7 @@ def setting(document: Mapping[str, Any], dotted: str) -> Any:
 
 def package_name(requirement: str) -> str:
     """The normalised name that a requirement starts with."""
-    name = re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0]
-    return re.sub(r"[-_.]+", "-", name).lower()
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
 def discover(root: Path, pyproject: dict[str, Any]) -> dict[str, Member]:

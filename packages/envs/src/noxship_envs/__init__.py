@@ -41,7 +41,7 @@ def lock(
     only: Collection[str] = (),
 ) -> list[str]:
     """Renew the locks that are stale, or all of them with `upgrade`. Returns the paths that changed."""
-    from noxship_envs.locks import renew
+    from noxship_envs.locking.files import renew
 
     chosen = (each for each in declarations(project) if not only or each.name in only)
     return [path for each in chosen for path in renew(each, log, upstreams, upgrade)]
@@ -49,14 +49,14 @@ def lock(
 
 def stale_locks(project: Project) -> list[Finding]:
     """The locks that no longer answer to their declarations."""
-    from noxship_envs.locks import staleness
+    from noxship_envs.locking.files import staleness
 
     return [finding for each in declarations(project) if (finding := staleness(each, {}))]
 
 
 def activation_script(project: Project, name: str) -> Path:
     """The file that a shell sources to enter an environment that has been built."""
-    from noxship_envs.layout import Layout
+    from noxship_envs.install.layout import Layout
 
     return Layout.of(project, name).activation
 

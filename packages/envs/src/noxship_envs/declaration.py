@@ -10,14 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from noxship_core import Project, UserError
+from noxship_core import Finding, Project, UserError
 from noxship_core.errors import suggest
 from noxship_core.files import read_text
 from noxship_core.workspace import Member, package_name, reachable, setting
 from noxship_envs.config import EnvConfig
-from noxship_envs.requirements import Requirements
+from noxship_envs.spec.requirements import Requirements
 
 DEFAULT = "default"
+LOCK_SUFFIXES = (".txt", ".conda.txt", ".build.txt")
 
 LEGACY_FILES = ("setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
 """Where a package keeps requirements that its pyproject.toml does not state."""
@@ -41,9 +42,8 @@ class Declaration:
         self.project, self.name, self.config = project, name, config
         self.place = project.place(f"env.{name}")
         self.has_conda = bool(config.conda or config.conda_file)
-        self.python_lock, self.conda_lock, self.source_lock = (
-            f"locks/{name}{suffix}" for suffix in (".txt", ".conda.txt", ".build.txt")
-        )
+        stem = f"{project.locks.name}/{name}"
+        self.python_lock, self.conda_lock, self.source_lock = (stem + suffix for suffix in LOCK_SUFFIXES)
         self.stand_in_variable = "NOXSHIP_PYTHON_" + re.sub(r"\W", "_", name).upper()
 
     def inputs(self) -> tuple[str, ...]:
@@ -58,6 +58,16 @@ class Declaration:
 
     def inside(self, path: str) -> str:
         return self.project.inside(path, f"env.{self.name}")
+
+    def read(self, lock: str) -> str:
+        """Empty if it is not there."""
+        return read_text(file) if (file := self.project.root / lock).is_file() else ""
+
+    def finding(self, kind: str, subjects: list[str], *text: str, warning: bool = False) -> Finding:
+        """`text` is the message, the fix and any detail."""
+        id, (message, fix, *detail) = ":".join([kind, self.name, *subjects]), text
+        waivable = kind != "unpatched"  # A tag would name patches that were never tested.
+        return Finding(id, f"env-{self.name}", message, fix, "".join(detail), waivable, warning)
 
     @cached_property
     def upstreams(self) -> dict[str, str]:
@@ -84,15 +94,18 @@ class Declaration:
         return [members[name] for name in sorted(reachable(self.project.graph, names))]
 
     @cached_property
+    def owners(self) -> list[Member]:
+        """The root and the chosen members: those whose pyproject.toml has a say."""
+        return [Member("", ".", self.project.pyproject), *(m for m in self.members if m.path != ".")]
+
+    @cached_property
     def editables(self) -> list[Member]:
         return list(filter(self.project.is_package, self.members))
 
     @cached_property
     def groups(self) -> list[tuple[Member, str]]:
         """The chosen dependency groups, each with the root or the member that defines it."""
-        root = Member("", ".", self.project.pyproject)
-        owners = [root, *(member for member in self.members if member.path != ".")]
-        defined = [(owner, group) for owner in owners for group in _groups_of(owner)]
+        defined = [(owner, group) for owner in self.owners for group in _groups_of(owner)]
         if (chosen := self.config.groups) is None:
             chosen = ("dev",) if self.name == DEFAULT else ()
         else:
@@ -108,9 +121,7 @@ class Declaration:
         if states_requirements(member.pyproject):
             return []
         named = setting(member.pyproject, "tool.setuptools.dynamic.dependencies.file") or []
-        return [
-            member.file(name) for name in (*LEGACY_FILES, *([named] if isinstance(named, str) else named))
-        ]
+        return list(map(member.file, (*LEGACY_FILES, *([named] if isinstance(named, str) else named))))
 
     def stand_in(self) -> Path | None:
         """The interpreter that takes the place of the conda layer. Links are kept, as a venv needs."""
@@ -146,7 +157,7 @@ class Declaration:
         """What is installed from a path in the checkout and is no member, so that no suite answers for it."""
         local = (re.match(r"(?:-e|--editable)[ =]*([^\[;]+)|(\./[^\[;]+)", line) for line in wanted)
         paths = [(match[1] or match[2]).strip("\"' ") for match in local if match]
-        for owner in (Member("", ".", self.project.pyproject), *self.members) if self.uses_workspace else ():
+        for owner in self.owners if self.uses_workspace else ():
             for source in (setting(owner.pyproject, "tool.uv.sources") or {}).values():
                 choices = source if isinstance(source, list) else [source]
                 paths += [owner.file(str(path)) for each in choices if (path := setting(each, "path"))]

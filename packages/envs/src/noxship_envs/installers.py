@@ -20,10 +20,7 @@ _NOT_FOR_UV = (
     *("UV_PROJECT_ENVIRONMENT", "UV_WORKING_DIR", "UV_LOCKED", "UV_FROZEN", "UV_REQUIRE_HASHES"),
     *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND"),
 )
-_DISK_FULL = (
-    "the disk is full",
-    "Free some space, also in the caches of uv and rattler, and run this again.",
-)
+_DISK_FULL = ("the disk is full", "Free some space, also in the caches of uv and rattler, and try again.")
 _NEARLY_NOTHING = 2**20
 _EXPLANATIONS = {
     r"No space left on device|Disk quota exceeded": _DISK_FULL,
@@ -53,22 +50,23 @@ class UnsolvableError(UserError):
 
 class Installers:
     def __init__(self, declaration: Declaration, log: Log) -> None:
-        self.log, self.place, self.root = log, declaration.place, declaration.project.root
+        self.declaration, self.log = declaration, log
+        self.place, self.root = declaration.place, declaration.project.root
 
     def uv(
-        self, doing: str, *arguments: str | Path, env: Mapping[str, str] | None = None, mend: str = ""
+        self, doing: str, *arguments: str | Path, env: Mapping[str, str] | None = None, fix: str = ""
     ) -> str:
         """Run uv in the project's root, where the user's index settings hold."""
         command = [uv(), "--no-progress", "--color=never", *arguments]
-        return self.run(doing, command, {**uv_environ(), **(env or {})}, mend)
+        return self.run(doing, command, {**uv_environ(), **(env or {})}, fix)
 
-    def run(self, doing: str, command: Command, env: Mapping[str, str], mend: str = "") -> str:
-        """The command's stdout. `doing` and `mend` go into the error, if there is one."""
+    def run(self, doing: str, command: Command, env: Mapping[str, str], fix: str = "") -> str:
+        """The command's stdout. `doing` and `fix` go into the error, if there is one."""
         start = self.log.path.stat().st_size
         done = self.log.run(command, cwd=self.root, env=env, capture=True)
         if done.returncode:
             entry = self.log.path.read_bytes()[start:].decode(errors="replace")
-            raise self._error(doing, entry.removeprefix(redact(f"$ {shlex.join(map(str, command))}\n")), mend)
+            raise self._error(doing, entry.removeprefix(redact(f"$ {shlex.join(map(str, command))}\n")), fix)
         return done.stdout
 
     @contextmanager
@@ -80,18 +78,17 @@ class Installers:
                 raise
             raise self.log.error(self.place, *_DISK_FULL) from None
 
-    def _error(self, doing: str, said: str, mend: str) -> UserError:
+    def _error(self, doing: str, said: str, fix: str) -> UserError:
         known = (explanation for pattern, explanation in _EXPLANATIONS.items() if re.search(pattern, said))
         # A compiler's first complaint is far above the last lines, which are the build backend's traceback.
         complaint = _COMPILER_ERROR.search(said)
-        cause, mend = next(
-            known, (complaint[1].strip() if complaint else "", mend or "Mend what is reported above.")
-        )
+        unknown = (complaint[1].strip() if complaint else "", fix or "Fix what is reported above.")
+        cause, fix = next(known, unknown)
         if shutil.disk_usage(self.log.path.parent).free < _NEARLY_NOTHING:  # Then the log could not say so.
-            cause, mend = _DISK_FULL
+            cause, fix = _DISK_FULL
         detail = "\n".join([*said.strip().splitlines()[-20:], f"Full log: {self.log.path}"])
         kind = UnsolvableError if "No solution found" in said else UserError
-        return kind(self.place, ": ".join(filter(None, [f"{doing} failed", cause])), mend, detail)
+        return kind(self.place, ": ".join(filter(None, [f"{doing} failed", cause])), fix, detail)
 
 
 def uv_environ() -> dict[str, str]:

@@ -25,13 +25,12 @@ class Condarc(Struct):
         settings: dict[str, object] = {}
         for path in _files():
             try:
-                stated = {
-                    key: value for key, value in dict(yaml.safe_load(read_text(path)) or {}).items() if value
-                }
+                document = dict(yaml.safe_load(read_text(path)) or {})
+                stated = {key: value for key, value in document.items() if value}
                 msgspec.convert(stated, cls)
             except (yaml.YAMLError, ValueError, TypeError):
                 # The parser's message would quote the file, which may hold a password.
-                raise UserError(path, "is not a conda configuration", "Mend it, or move it away.") from None
+                raise UserError(path, "is not a conda configuration", "Fix it, or move it away.") from None
             settings |= stated
         if alias := os.environ.get("CONDA_CHANNEL_ALIAS") or os.environ.get("MAMBA_CHANNEL_ALIAS"):
             settings["channel_alias"] = alias
@@ -41,8 +40,8 @@ class Condarc(Struct):
         """Where a channel is on this machine, by the name that a lock knows it by on every machine."""
         if channel == "defaults":
             if not self.default_channels:
-                mend = "Use conda-forge, give the channel's URL, or list `default_channels` in your .condarc."
-                raise UserError(place, "the channel `defaults` has no address here", mend)
+                fix = "Use conda-forge, give the channel's URL, or list `default_channels` in your .condarc."
+                raise UserError(place, "the channel `defaults` has no address here", fix)
             return {f"defaults/{url.rstrip('/').rpartition('/')[2]}": url for url in self.default_channels}
         if "://" in channel:
             parts = urlsplit(channel).path.strip("/").split("/")
@@ -64,12 +63,8 @@ class Condarc(Struct):
 
 def _files() -> list[Path]:
     """From the weakest to the strongest."""
-    names = [
-        "/etc/conda/.condarc",
-        "/etc/conda/condarc",
-        "~/.config/conda/.condarc",
-        "~/.config/conda/condarc",
-    ]
-    names += ["~/.conda/.condarc", "~/.conda/condarc", "~/.condarc", "~/.mambarc"]
+    folders = ("/etc/conda", "~/.config/conda", "~/.conda")
+    names = [f"{folder}/{name}" for folder in folders for name in (".condarc", "condarc")]
+    names += ["~/.condarc", "~/.mambarc"]
     names += filter(None, map(os.environ.get, ("CONDARC", "MAMBARC")))
     return [path for name in names if (path := Path(name).expanduser()).is_file()]

@@ -31,9 +31,7 @@ class Requirements(Struct):
 
     def _include(self, project: Project, path: str, constraining: bool) -> None:
         if "://" in path:
-            raise UserError(
-                path, "a requirements file at a URL cannot be locked", "Keep a copy in the repository."
-            )
+            raise UserError(path, "a requirements file at a URL cannot be locked", "Commit a copy of it.")
         path = project.inside(path, "env")
         if path not in self.files:
             self.files.append(path)

@@ -12,7 +12,7 @@ from noxship_core.files import digest
 from noxship_core.git import Git
 from noxship_core.workspace import package_name
 from noxship_envs.declaration import LEGACY_FILES, states_requirements
-from noxship_envs.stubs import Stub
+from noxship_envs.metadata.stubs import Stub
 
 
 def wheel_distribution(wheel: str | Path) -> Distribution:
@@ -28,9 +28,7 @@ def stub(upstream: Upstream) -> Stub | None:
     try:
         pyproject = tomllib.loads((text or "").removeprefix("\ufeff"))
     except tomllib.TOMLDecodeError as error:
-        raise UserError(
-            upstream.name, f"its pyproject.toml is not valid: {error}", "Mend the patch."
-        ) from None
+        raise UserError(upstream.name, f"its pyproject.toml is invalid: {error}", "Fix the patch.") from None
     if not states_requirements(pyproject):
         return None
     project = pyproject["project"]
@@ -46,9 +44,7 @@ def requirements_digest(upstream: Upstream) -> str:
         return digest([stated.name, sorted(stated.requires)])
     entries = _git(upstream).paths("ls-tree", "-r", "-z", _project_tree(upstream))
     names = ("pyproject.toml", *LEGACY_FILES)
-    return digest(
-        [entry for entry in entries if any(fnmatch(entry.partition("\t")[2], name) for name in names)]
-    )
+    return digest([e for e in entries if any(fnmatch(e.partition("\t")[2], name) for name in names)])
 
 
 def export(upstream: Upstream, folder: Path) -> Path:

@@ -6,29 +6,22 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from noxship_core import Finding, Upstream, UserError
-from noxship_core.files import digest, read_text, write_atomic
+from noxship_core.files import digest, write_atomic
 from noxship_core.processes import Log, uv
 from noxship_core.workspace import package_name
-from noxship_envs import conda, pins
-from noxship_envs.conda import CondaLock
-from noxship_envs.conda_spec import conda_spec
+from noxship_envs.conda import layer as conda
+from noxship_envs.conda.layer import CondaLock
 from noxship_envs.declaration import DEFAULT, Declaration
-from noxship_envs.distributions import distributions
 from noxship_envs.installers import Installers, uv_environ
-from noxship_envs.python_spec import python_spec
-from noxship_envs.stubs import Stub
-from noxship_envs.upstreams import requirements_digest
+from noxship_envs.locking.resolution import CondaLayer, Resolution
+from noxship_envs.metadata import pins
+from noxship_envs.metadata.distributions import distributions
+from noxship_envs.metadata.stubs import Stub
+from noxship_envs.metadata.upstreams import requirements_digest
+from noxship_envs.spec.conda import conda_spec
+from noxship_envs.spec.python import python_spec
 
-_NOT_WITH_UV_LOCK = (
-    "conda",
-    "conda_file",
-    "requirements",
-    "members",
-    "overrides",
-    "excludes",
-    "no_deps",
-    "indexes",
-)
+_LOCK_KEYS = ("conda", "conda_file", "requirements", "members", "overrides", "excludes", "no_deps", "indexes")
 
 
 def uses_uv_lock(declaration: Declaration) -> bool:
@@ -38,13 +31,11 @@ def uses_uv_lock(declaration: Declaration) -> bool:
         return False
     if project.git.ignored(["uv.lock"]):
         return False
-    keys = [key.replace("_", "-") for key in _NOT_WITH_UV_LOCK if getattr(config, key)]
+    keys = [key.replace("_", "-") for key in _LOCK_KEYS if getattr(config, key)]
     keys += ["build.requirement" for build in config.build if build.requirement]
     if keys:
         cause = f"`{keys[0]}` has no effect, since uv.lock is this environment's lock"
-        raise UserError(
-            declaration.place, cause, "Say it in uv's own settings, or declare another environment."
-        )
+        raise UserError(declaration.place, cause, "Say it in uv's settings, or declare another environment.")
     return True
 
 
@@ -53,10 +44,10 @@ def staleness(declaration: Declaration, upstreams: Mapping[str, Upstream]) -> Fi
     stale = _stale_uv_lock(declaration) if uses_uv_lock(declaration) else _stale_file(declaration, upstreams)
     if stale is None:
         return None
-    mend = f"Run `{declaration.project.command('lock')}`, and commit what it writes."
+    fix = f"Run `{declaration.project.command('lock')}`, and commit what it writes."
     # A machine that cannot build an environment may be unable to lock it too, so a skip excuses this.
     name = declaration.name
-    return Finding(f"stale-lock:{name}", *stale, mend, waivable=False, session="lock", step=f"env-{name}")
+    return Finding(f"stale-lock:{name}", *stale, fix, waivable=False, session="lock", step=f"env-{name}")
 
 
 def renew(declaration: Declaration, log: Log, upstreams: Mapping[str, Upstream], upgrade: bool) -> list[str]:
@@ -67,11 +58,11 @@ def renew(declaration: Declaration, log: Log, upstreams: Mapping[str, Upstream],
     installers = Installers(declaration, log)
     with installers.watching_the_disk(), tempfile.TemporaryDirectory(prefix="noxship-") as scratch:
         if uses_uv_lock(declaration):
-            before = _text(declaration, "uv.lock")
+            before = declaration.read("uv.lock")
             installers.uv("resolving the workspace", "lock", *["--upgrade"] * upgrade)
-            return ["uv.lock"] * (_text(declaration, "uv.lock") != before)
-        texts = _solve(declaration, installers, upstreams, upgrade, Path(scratch).resolve())
-        changed = [path for path, text in texts.items() if text != _text(declaration, path)]
+            return ["uv.lock"] * (declaration.read("uv.lock") != before)
+        texts = _solve(installers, upstreams, upgrade, Path(scratch).resolve())
+        changed = [path for path, text in texts.items() if text != declaration.read(path)]
         for path in changed:
             if texts[path]:
                 write_atomic(declaration.project.root / path, texts[path])
@@ -81,37 +72,25 @@ def renew(declaration: Declaration, log: Log, upstreams: Mapping[str, Upstream],
 
 
 def _solve(
-    declaration: Declaration,
-    installers: Installers,
-    upstreams: Mapping[str, Upstream],
-    upgrade: bool,
-    scratch: Path,
+    installers: Installers, upstreams: Mapping[str, Upstream], upgrade: bool, scratch: Path
 ) -> dict[str, str]:
     """The text of each lock file. It is empty for a file that is not needed."""
-    from noxship_envs.resolution import Beneath, Resolution
-
-    beneath, conda_text = None, ""
+    declaration, conda_layer, conda_text = installers.declaration, None, ""
     if declaration.has_conda:
-        solved = conda.solve(
-            installers, conda_spec(declaration), _kept_conda(declaration, upgrade), scratch / "conda"
-        )
-        header = pins.render_header(
-            {"declaration": digest(conda_spec(declaration)), "platform": solved.platform}
-        )
-        conda_text = header + "".join(map(str, solved.packages))
+        solved = conda.solve(installers, _kept_conda(declaration, upgrade), scratch / "conda")
+        made_from = {"declaration": digest(conda_spec(declaration)), "platform": solved.platform}
+        conda_text = pins.render_header(made_from) + "".join(map(str, solved.packages))
         found = distributions(scratch.glob("conda/lib/python*/site-packages"))
-        beneath = Beneath(solved.platform, solved.python, list(map(Stub.of, found.values())))
-    kept = _text(declaration, declaration.python_lock) + _text(declaration, declaration.source_lock)
-    resolved = Resolution(declaration, installers, scratch).resolve(
-        beneath, upstreams, "" if upgrade else kept
-    )
+        conda_layer = CondaLayer(solved.platform, solved.python, list(map(Stub.of, found.values())))
+    kept = declaration.read(declaration.python_lock) + declaration.read(declaration.source_lock)
+    found, commits = Resolution(installers, scratch).resolve(conda_layer, upstreams, "" if upgrade else kept)
     built = {package_name(build.requirement) for build in declaration.config.build if build.requirement}
-    sources = pins.render(pin for pin in resolved.pins if pin.name in built)
-    header = pins.render_header(_made_from(declaration, conda_text, upstreams) | resolved.commits)
+    sources = pins.render(pin for pin in found if pin.name in built)
+    header = pins.render_header(_made_from(declaration, conda_text, upstreams) | commits)
     return {
         declaration.conda_lock: conda_text,
         declaration.source_lock: pins.render_header({}) + sources if built else "",
-        declaration.python_lock: header + pins.render(pin for pin in resolved.pins if pin.name not in built),
+        declaration.python_lock: header + pins.render(pin for pin in found if pin.name not in built),
     }
 
 
@@ -138,13 +117,12 @@ def _stale_file(declaration: Declaration, upstreams: Mapping[str, Upstream]) -> 
     expected = {}
     if declaration.has_conda:
         expected[declaration.conda_lock] = {"declaration": digest(conda_spec(declaration))}
-    expected[declaration.python_lock] = _made_from(
-        declaration, _text(declaration, declaration.conda_lock), upstreams
-    )
+    conda_text = declaration.read(declaration.conda_lock)
+    expected[declaration.python_lock] = _made_from(declaration, conda_text, upstreams)
     if any(build.requirement for build in declaration.config.build):
         expected[declaration.source_lock] = {}
     for path, made_from in expected.items():
-        if not (text := _text(declaration, path)):
+        if not (text := declaration.read(path)):
             return path, f"the environment `{declaration.name}` is not locked yet"
         if "\n<<<<<<< " in text:
             return path, "holds a merge conflict"
@@ -162,8 +140,3 @@ def _stale_uv_lock(declaration: Declaration) -> tuple[str, str] | None:
         if not subprocess.run(command, cwd=root, env=uv_environ(), capture_output=True).returncode:
             return None
     return "uv.lock", "`uv lock --check` finds that it does not fit the workspace"
-
-
-def _text(declaration: Declaration, path: str) -> str:
-    file = declaration.project.root / path
-    return read_text(file) if file.is_file() else ""

@@ -4,28 +4,30 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from noxship_core.files import digest, read_text
-from noxship_envs import pins
-from noxship_envs.declaration import Declaration
-from noxship_envs.distributions import wheel_name
+from noxship_core.files import digest
+from noxship_envs.install.layout import Layout
 from noxship_envs.installers import Installers
-from noxship_envs.layout import Layout
-from noxship_envs.locks import uses_uv_lock
-from noxship_envs.pins import Pin
-from noxship_envs.python_spec import address, python_spec, tools, workspace_indexes
+from noxship_envs.locking.files import uses_uv_lock
+from noxship_envs.metadata import pins
+from noxship_envs.metadata.distributions import wheel_name
+from noxship_envs.metadata.pins import Pin
+from noxship_envs.spec.python import address, python_spec, tools, workspace_indexes
 
 _DOING = "installing the Python layer"
 
 
 class PythonLayer:
-    def __init__(self, declaration: Declaration, installers: Installers, layout: Layout) -> None:
-        self.declaration, self.installers, self.layout = declaration, installers, layout
+    def __init__(self, installers: Installers, layout: Layout) -> None:
+        self.declaration = declaration = installers.declaration
+        self.installers, self.layout = installers, layout
         self.from_uv_lock = uses_uv_lock(declaration)
-        self.locked = pins.parse(self._export() if self.from_uv_lock else self._read(declaration.python_lock))
+        self.locked = pins.parse(
+            self._export() if self.from_uv_lock else declaration.read(declaration.python_lock)
+        )
 
     def sources(self) -> dict[str, Pin]:
         """The pins of the source builds, by name."""
-        return {pin.name: pin for pin in pins.parse(self._read(self.declaration.source_lock))}
+        return {pin.name: pin for pin in pins.parse(self.declaration.read(self.declaration.source_lock))}
 
     def identities(self) -> dict[str, str]:
         """By name. Two indexes may give one version different contents, which uv would not notice."""
@@ -41,9 +43,8 @@ class PythonLayer:
         wanted = pins.lacking(self.locked, {*present, *replaced}) if present else self.locked
         wanted = [pin for pin in wanted if pin.name not in replaced]
         if present and wanted:
-            self.installers.log.progress(
-                f"the stand-in lacks {', '.join(p.name or p.requirement for p in wanted)}"
-            )
+            names = ", ".join(pin.name or pin.requirement for pin in wanted)
+            self.installers.log.progress(f"the stand-in lacks {names}")
         if self.from_uv_lock:
             self._sync_uv_lock(wanted, present, again)
             for wheel in wheels:
@@ -79,15 +80,12 @@ class PythonLayer:
 
     def _selection(self) -> list[str]:
         config = self.declaration.config
-        groups = (
-            [] if config.groups is None else ["--no-default-groups", *(f"--group={g}" for g in config.groups)]
-        )
+        groups = ["--no-default-groups"] * (config.groups is not None)
+        groups += [f"--group={group}" for group in config.groups or ()]
         return ["--frozen", "--all-packages", *groups, *(f"--extra={extra}" for extra in config.extras)]
 
     def _export(self) -> str:
-        return self.installers.uv(
-            "reading uv.lock", "export", *self._selection(), "--no-emit-workspace", "--no-header"
-        )
+        return self.installers.uv("reading uv.lock", "export", *self._selection(), "--no-emit-workspace")
 
     def _pip(self, command: str, *arguments: str | Path) -> None:
         self.installers.uv(_DOING, "pip", command, f"--python={self.layout.python}", *_bytecode(), *arguments)
@@ -96,10 +94,6 @@ class PythonLayer:
         file = self.layout.folder / "requirements.txt"
         file.write_text("\n".join(lines) + "\n", encoding="utf-8")
         return file
-
-    def _read(self, path: str) -> str:
-        file = self.installers.root / path
-        return read_text(file) if file.is_file() else ""
 
 
 def _bytecode() -> list[str]:

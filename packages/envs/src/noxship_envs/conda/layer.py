@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
@@ -12,9 +11,10 @@ from msgspec import Struct
 from noxship_core import UserError
 from noxship_core.files import read_text
 from noxship_core.processes import inherited
-from noxship_envs.conda_spec import CondaSpec
+from noxship_envs.conda.condarc import Condarc
 from noxship_envs.installers import Installers
-from noxship_envs.pins import parse_header
+from noxship_envs.metadata.pins import parse_header
+from noxship_envs.spec.conda import CondaSpec, conda_spec
 
 
 class Package(Struct, frozen=True):
@@ -43,9 +43,7 @@ class CondaLock(Struct, frozen=True):
             if entry := re.fullmatch(r"(.+)/([\w-]+)/([^/]+-[^/-]+-[^/-]+)#([0-9a-f]{64})", line.strip()):
                 packages.append(Package(*entry.groups()))
             elif line.strip() and not line.startswith("#"):
-                raise UserError(
-                    f"{path}:{number}", "is not a locked package", "Delete the file and lock again."
-                )
+                raise UserError(f"{path}:{number}", "is not a locked package", "Delete it and lock again.")
         return cls(parse_header(text).get("platform", ""), packages)
 
     @property
@@ -69,22 +67,19 @@ def this_platform() -> str:
     return f"{'osx' if system == 'Darwin' else system.lower()}-{'64' if machine == 'x86_64' else machine}"
 
 
-def solve(installers: Installers, spec: CondaSpec, kept: CondaLock, prefix: Path) -> CondaLock:
+def solve(installers: Installers, kept: CondaLock, prefix: Path) -> CondaLock:
     """Solve, and put only the Python packages into `prefix`: nothing else tells their names on an index."""
-    request = Request(spec, kept, str(prefix), solve=True)
+    request = Request(conda_spec(installers.declaration), kept, str(prefix), solve=True)
     return msgspec.json.decode(_ask(installers, "solving the conda layer", request), type=CondaLock)
 
 
-def install(
-    installers: Installers, spec: CondaSpec, lock: CondaLock, prefix: Path, again: Collection[str]
-) -> None:
+def install(installers: Installers, lock: CondaLock, prefix: Path, again: list[str]) -> None:
     """Make `prefix` hold the lock, with the packages named in `again` linked anew."""
-    _ask(installers, "installing the conda layer", Request(spec, lock, str(prefix), reinstall=list(again)))
+    request = Request(conda_spec(installers.declaration), lock, str(prefix), reinstall=again)
+    _ask(installers, "installing the conda layer", request)
 
 
 def _ask(installers: Installers, doing: str, request: Request) -> str:
-    from noxship_envs.condarc import Condarc
-
     installers.log.progress(doing)
     condarc, channels = Condarc.load(), {}
     for channel in request.spec.channels:
@@ -94,6 +89,6 @@ def _ask(installers: Installers, doing: str, request: Request) -> str:
     file = Path(f"{request.prefix}.request.json")
     file.write_bytes(msgspec.json.encode(request))
     try:
-        return installers.run(doing, [sys.executable, "-P", "-m", "noxship_envs.conda_worker", file], env)
+        return installers.run(doing, [sys.executable, "-P", "-m", "noxship_envs.conda.worker", file], env)
     finally:
         file.unlink()

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from noxship_core.files import digest
-from noxship_envs.pins import Pin
+from noxship_envs.metadata.pins import Pin
 
 _GIT_URL = re.compile(r"(git\+\w+://[^/\s]*/[^@#\s]*)(?:@([^#\s]+))?")
 _PATH = re.compile(r"^(-e |[\w.-]+ @ |)((?:file://|[./]).*?|(?<=-e )[^:]+?|^[^-=@:;][^=@:;]*?)(?= ;|$)")

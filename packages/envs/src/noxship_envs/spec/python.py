@@ -11,9 +11,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from noxship_core import UserError, unversioned
 from noxship_core.files import digest, read_text
 from noxship_core.workspace import Member, package_name, setting
-from noxship_envs.conda_spec import environment_file
 from noxship_envs.declaration import Declaration
-from noxship_envs.requirements import Requirements
+from noxship_envs.spec.conda import environment_file
+from noxship_envs.spec.requirements import Requirements
 
 WORKSPACE_SETTINGS = (
     *("override-dependencies", "constraint-dependencies", "exclude-dependencies", "dependency-metadata"),
@@ -22,7 +22,9 @@ WORKSPACE_SETTINGS = (
 """The keys of `[tool.uv]` that shape the resolution of the workspace's members and groups."""
 
 
-class PythonSpec(Struct, frozen=True):
+class PythonSpec(Struct, frozen=True, omit_defaults=True):
+    """A new field needs a default, at which it is not hashed: the locks that exist then stay current."""
+
     wanted: list[str]
     constraints: list[str]
     options: list[str]
@@ -75,19 +77,15 @@ def address(root: Path, index: str) -> str:
 
 def requires_python(declaration: Declaration) -> str:
     """The versions that every chosen member can run on, as one specifier. Empty if none says."""
-    documents = [declaration.project.pyproject, *(member.pyproject for member in declaration.members)]
-    stated = {setting(each, "project.requires-python") for each in documents}
+    stated = {setting(owner.pyproject, "project.requires-python") for owner in declaration.owners}
     return ",".join(sorted(filter(None, stated)))
 
 
 def workspace_indexes(declaration: Declaration) -> dict[str, str]:
     """The URLs that `[tool.uv.sources]` chooses, by package."""
-    documents = [declaration.project.pyproject, *(member.pyproject for member in declaration.members)]
-    urls = {
-        index.get("name"): index["url"]
-        for each in documents
-        for index in setting(each, "tool.uv.index") or []
-    }
+    documents = [owner.pyproject for owner in declaration.owners]
+    indexes = (index for each in documents for index in setting(each, "tool.uv.index") or [])
+    urls = {index.get("name"): index["url"] for index in indexes}
     return {
         package_name(name): urls[source["index"]]
         for each in (documents if declaration.uses_workspace else [])
@@ -106,21 +104,13 @@ def _workspace(declaration: Declaration) -> dict[str, Any]:
             requirements.add("".join(entry.split()))
         elif extras := re.match(r"[^;]*\]", entry):
             requirements.add(extras[0])
-    sources = (
-        item for owner in owners for item in (setting(owner.pyproject, "tool.uv.sources") or {}).items()
-    )
+    sources = (item for each in owners for item in (setting(each.pyproject, "tool.uv.sources") or {}).items())
+    legacy = filter(declaration.requirement_files, declaration.members)
+    groups = sorted({group for _, group in declaration.groups})
     return {
         "requirements": sorted(requirements),
-        "files": [
-            _legacy_files(declaration, member)
-            for member in declaration.members
-            if declaration.requirement_files(member)
-        ],
-        "chosen": [
-            declaration.config.members,
-            declaration.config.extras,
-            sorted({g for _, g in declaration.groups}),
-        ],
+        "files": [_legacy_files(declaration, member) for member in legacy],
+        "chosen": [declaration.config.members, declaration.config.extras, groups],
         "sources": [item for item in sources if package_name(item[0]) not in project.members],
         "settings": [setting(project.pyproject, f"tool.uv.{key}") for key in WORKSPACE_SETTINGS],
         "python": requires_python(declaration),
@@ -139,5 +129,5 @@ def _check_named(entry: str, place: str) -> None:
     try:
         Requirement(entry)
     except InvalidRequirement:
-        mend = "Write `NAME==VERSION` or `NAME @ URL`."
-        raise UserError(place, f"`{entry}` is not a requirement", mend) from None
+        fix = "Write `NAME==VERSION` or `NAME @ URL`."
+        raise UserError(place, f"`{entry}` is not a requirement", fix) from None

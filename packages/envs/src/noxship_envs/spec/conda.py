@@ -27,12 +27,11 @@ class EnvironmentFile(Struct):
 
     @property
     def pip(self) -> list[str]:
-        return [
-            line for entry in self.dependencies if isinstance(entry, dict) for line in entry.get("pip") or []
-        ]
+        tables = (entry for entry in self.dependencies if isinstance(entry, dict))
+        return [line for table in tables for line in table.get("pip") or []]
 
 
-class CondaSpec(Struct, frozen=True):
+class CondaSpec(Struct, frozen=True, omit_defaults=True):
     specs: list[str]
     channels: list[str]
     cuda: str | None
@@ -47,29 +46,23 @@ def environment_file(declaration: Declaration) -> EnvironmentFile:
 
     try:
         document = yaml.safe_load(read_text(declaration.project.root / declaration.inside(path)))
-        stated = (
-            {k: v for k, v in document.items() if v is not None} if isinstance(document, dict) else document
-        )
-        return msgspec.convert(stated, EnvironmentFile)
+        stated = msgspec.convert(document, dict[str, object])
+        return msgspec.convert({k: v for k, v in stated.items() if v is not None}, EnvironmentFile)
     except (yaml.YAMLError, msgspec.ValidationError) as error:
-        raise UserError(path, "is not a conda environment file", "Mend it.", str(error)) from None
+        raise UserError(path, "is not a conda environment file", "Fix it.", str(error)) from None
 
 
 def conda_spec(declaration: Declaration) -> CondaSpec:
     config, file = declaration.config, environment_file(declaration)
     listed = [entry for entry in file.dependencies if isinstance(entry, str)]
     # `name=version=build` is how conda exports a package. rattler takes it only with spaces.
-    specs = [
-        re.sub(r"^([\w.:/-]+)==?([^=<>! ]+)=(\S+)$", r"\1 \2 \3", s.strip()) for s in (*listed, *config.conda)
-    ]
+    exported = re.compile(r"^([\w.:/-]+)==?([^=<>! ]+)=(\S+)$")
+    specs = [exported.sub(r"\1 \2 \3", spec.strip()) for spec in (*listed, *config.conda)]
     if config.python:
         specs.append(f"python={config.python}")
     elif "python" not in (package_name(spec.rpartition("::")[2]) for spec in specs):
         specs.append("python")
-    channels = [name for name in (*config.channels, *file.channels) if name != "nodefaults"] or [
-        "conda-forge"
-    ]
-    channels += [spec.partition("::")[0] for spec in specs if "::" in spec]
-    return CondaSpec(
-        sorted(set(specs)), list(dict.fromkeys(channels)), config.cuda, config.glibc, config.platform
-    )
+    named = [name for name in (*config.channels, *file.channels) if name != "nodefaults"]
+    within_specs = (spec.partition("::")[0] for spec in specs if "::" in spec)
+    channels = list(dict.fromkeys([*(named or ["conda-forge"]), *within_specs]))
+    return CondaSpec(sorted(set(specs)), channels, config.cuda, config.glibc, config.platform)

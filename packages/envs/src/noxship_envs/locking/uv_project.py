@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from noxship_core.config import read_toml
 from noxship_core.workspace import setting
 from noxship_envs.declaration import Declaration
-from noxship_envs.python_spec import WORKSPACE_SETTINGS, address
+from noxship_envs.spec.python import WORKSPACE_SETTINGS, address
 
 _INDEX_SETTINGS = (
     *("index", "index-url", "extra-index-url", "find-links", "no-index", "index-strategy"),

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from noxship_envs.pins import Pin
+from noxship_envs.metadata.pins import Pin
 
 _NUMBERED_AS_CUDA = (
     *("cuda-bindings", "cuda-python", "cuda-toolkit", "nvidia-cublas", "nvidia-cuda-cccl", "nvidia-cuda-crt"),

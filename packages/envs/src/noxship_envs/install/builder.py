@@ -9,32 +9,25 @@ from msgspec import Struct
 
 from noxship_core import Environment, Upstream, UserError
 from noxship_core.files import digest, sha256
-from noxship_envs import activation, conda, interpreter
-from noxship_envs.conda import CondaLock
-from noxship_envs.conda_spec import conda_spec, environment_file
+from noxship_envs.conda import layer as conda
+from noxship_envs.conda.layer import CondaLock
 from noxship_envs.config import Build
-from noxship_envs.declaration import Declaration
-from noxship_envs.distributions import (
-    Installed,
-    conda_layer,
-    copied_from_folders,
-    distributions,
-    python_layer,
-    wheel_name,
-)
+from noxship_envs.install import activation, interpreter
+from noxship_envs.install.interpreter import Interpreter
+from noxship_envs.install.layout import Contents, Layout, remove
+from noxship_envs.install.python_layer import PythonLayer
+from noxship_envs.install.source_builds import Source, SourceBuilds, label
 from noxship_envs.installers import Installers
-from noxship_envs.interpreter import Interpreter
-from noxship_envs.layout import Contents, Layout, remove
-from noxship_envs.pins import Pin
-from noxship_envs.python_layer import PythonLayer
-from noxship_envs.source_builds import Source, SourceBuilds, label
-from noxship_envs.upstreams import editable_tree
+from noxship_envs.metadata.distributions import Installed, copied, distributions, installed, wheel_name
+from noxship_envs.metadata.pins import Pin
+from noxship_envs.metadata.upstreams import editable_tree
+from noxship_envs.spec.conda import environment_file
 
 
 class Built(Struct, frozen=True):
     environment: Environment
     base: Interpreter
-    beneath: dict[str, Distribution]
+    inherited: dict[str, Distribution]
     """The Python packages of the conda layer, or of the stand-in."""
     site: Path
     installed: list[Installed]
@@ -46,10 +39,9 @@ class Built(Struct, frozen=True):
 
 
 class Builder:
-    def __init__(
-        self, declaration: Declaration, installers: Installers, upstreams: Mapping[str, Upstream]
-    ) -> None:
-        self.declaration, self.installers, self.upstreams = declaration, installers, upstreams
+    def __init__(self, installers: Installers, upstreams: Mapping[str, Upstream]) -> None:
+        self.declaration = declaration = installers.declaration
+        self.installers, self.upstreams = installers, upstreams
         self.layout = Layout.of(declaration.project, declaration.name)
         self.stand_in = declaration.stand_in()
         self.uses_conda = declaration.has_conda and not self.stand_in
@@ -58,30 +50,30 @@ class Builder:
     def build(self, damaged: Collection[Installed] = ()) -> Built:
         """Install what differs from the last finished build, and the `damaged` packages again."""
         self._refuse_the_impossible()
-        layout, layer = self.layout, PythonLayer(self.declaration, self.installers, self.layout)
+        layout, layer = self.layout, PythonLayer(self.installers, self.layout)
         before, after = layout.begin(), Contents(str(layout.folder))
         base = self._base(before, after, [package.name for package in damaged if package.layer == "conda"])
         after.base = digest(base)
         if after.base != before.base or not layout.python.exists():
             interpreter.create_venv(self.installers, layout, base)
-        beneath = interpreter.expose(layout, base) if self.stand_in or self.uses_conda else {}
-        environment = self._environment(base, beneath)
+        inherited = interpreter.expose(layout, base) if self.stand_in or self.uses_conda else {}
+        environment = self._environment(base, inherited)
         # Early, so that a compile that fails can be looked into from a shell.
         layout.activation.write_text(activation.script(environment), encoding="utf-8")
 
         wheels = {name: Path(upstream.wheel) for name, upstream in self.upstreams.items() if upstream.wheel}
-        builds = self._builds(layer, beneath)
+        builds = self._builds(layer, inherited)
         # The last build's wheels stay in place until their turn comes, as most will not have changed.
         earlier = (Path(before.wheels[label(build)]) for build, _ in builds if label(build) in before.wheels)
         kept = list(filter(Path.exists, earlier))
         after.packages = layer.identities() | {wheel_name(wheel): sha256(wheel) for wheel in wheels.values()}
         again = {name for name, was in before.packages.items() if after.packages.get(name, was) != was}
         again |= {package.name for package in damaged if package.layer == "python"}
-        again |= copied_from_folders(layout.site)
-        layer.sync([*wheels.values(), *kept], beneath if self.stand_in else (), again)
+        again |= copied(layout.site)
+        layer.sync([*wheels.values(), *kept], inherited if self.stand_in else (), again)
 
-        torch = distributions([layout.site]).get("torch") or beneath.get("torch")
-        sources = SourceBuilds(self.declaration, self.installers, environment, base, torch)
+        torch = distributions([layout.site]).get("torch") or inherited.get("torch")
+        sources = SourceBuilds(self.installers, environment, base, torch)
         for build, source in builds:
             if (wheel := sources.wheel(build, source)) not in kept:
                 layer.add(wheel)
@@ -94,8 +86,8 @@ class Builder:
         trees = [editable_tree(wheels[name].parent) / self.upstreams[name].root for name in editable]
         interpreter.extend_path(layout, trees)
         files = [layout.finish(after), layout.python, *trees]
-        installed = [*conda_layer(layout.conda), *python_layer(layout.venv, layout.site)]
-        return Built(environment, base, beneath, layout.site, installed, layer.locked, wheels, files)
+        packages = installed(layout.conda, layout.venv, layout.site)
+        return Built(environment, base, inherited, layout.site, packages, layer.locked, wheels, files)
 
     def _refuse_the_impossible(self) -> None:
         """Before the environment that is there is touched."""
@@ -108,8 +100,8 @@ class Builder:
             cause = f"the stand-in {self.stand_in} is part of the environment that it is to stand in for"
             raise UserError(declaration.place, cause, "Leave the environment, or name another interpreter.")
         if self.uses_conda and (locked := self._conda_lock().platform) != (here := conda.this_platform()):
-            mend = f'Set `platform = "{here}"` and lock again, or set {declaration.stand_in_variable}.'
-            raise UserError(declaration.conda_lock, f"is for {locked}, and this machine is {here}", mend)
+            fix = f'Set `platform = "{here}"` and lock again, or set {declaration.stand_in_variable}.'
+            raise UserError(declaration.conda_lock, f"is for {locked}, and this machine is {here}", fix)
         for build in declaration.config.build:
             if build.upstream and self.upstreams[build.upstream].wheel:
                 cause = f"`{build.upstream}` comes as a wheel, so there is nothing to build"
@@ -122,7 +114,7 @@ class Builder:
         prefix = self.layout.conda
         if not self.uses_conda:
             remove(prefix)
-            python = self.stand_in or interpreter.plain_python(self.declaration, self.installers)
+            python = self.stand_in or interpreter.plain_python(self.installers)
             return interpreter.describe(self.installers, python, own_packages_only=not self.stand_in)
         lock = self._conda_lock()
         after.conda, after.conda_python = digest(lock), lock.python
@@ -130,15 +122,15 @@ class Builder:
         if after.conda_python != before.conda_python or not (prefix / "bin" / "python").exists():
             remove(prefix)
         if after.conda != before.conda or damaged or not prefix.exists():
-            conda.install(self.installers, conda_spec(self.declaration), lock, prefix, damaged)
+            conda.install(self.installers, lock, prefix, damaged)
         return interpreter.describe(self.installers, prefix / "bin" / "python")
 
-    def _environment(self, base: Interpreter, beneath: Mapping[str, Distribution]) -> Environment:
+    def _environment(self, base: Interpreter, inherited: Mapping[str, Distribution]) -> Environment:
         declaration, layout = self.declaration, self.layout
         path, variables, identity = list[str](), dict[str, str](), str(base)
         if self.stand_in:
             path = [str(layout.launchers), str(self.stand_in.parent)]
-            versions = {name: each.version for name, each in beneath.items()}
+            versions = {name: each.version for name, each in inherited.items()}
             identity += f", a stand-in with packages {digest(versions)}"
         elif self.uses_conda:
             path, variables = activation.activate_conda(self.installers, layout.conda)
@@ -156,21 +148,18 @@ class Builder:
             stand_in=bool(self.stand_in),
         )
 
-    def _builds(self, layer: PythonLayer, beneath: Collection[str]) -> list[tuple[Build, Source]]:
+    def _builds(self, layer: PythonLayer, inherited: Collection[str]) -> list[tuple[Build, Source]]:
         """The declared builds in order, and then the upstreams from git that are not among them."""
         declared, pinned = self.declaration.config.build, layer.sources()
         listed = {build.upstream for build in declared}
-        rest = [
-            Build(upstream=name)
-            for name, each in self.upstreams.items()
-            if not each.wheel and name not in listed
-        ]
+        from_git = (name for name, upstream in self.upstreams.items() if not upstream.wheel)
+        rest = [Build(upstream=name) for name in from_git if name not in listed]
         builds: list[tuple[Build, Source]] = []
         for build in (*declared, *rest):
             if build.upstream:
                 builds.append((build, self.upstreams[build.upstream]))
             elif build.path:
                 builds.append((build, self.declaration.inside(build.path)))
-            elif label(build) in pinned and label(build) not in beneath:
+            elif label(build) in pinned and label(build) not in inherited:
                 builds.append((build, pinned[label(build)]))
         return builds

@@ -8,13 +8,13 @@ from pathlib import Path, PurePosixPath
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from noxship_core import Environment
+from noxship_core import Environment, Finding
 from noxship_core.processes import Log, cores
 from noxship_core.wording import listing
 from noxship_core.workspace import package_name
-from noxship_envs.distributions import recorded
-from noxship_envs.faults import Fault
-from noxship_envs.upstreams import wheel_distribution
+from noxship_envs.declaration import Declaration
+from noxship_envs.metadata.distributions import recorded
+from noxship_envs.metadata.upstreams import wheel_distribution
 
 _SECONDS = 600
 _IMPORT = """
@@ -36,13 +36,13 @@ print(version.value)
 """
 
 
-class Trials:
+class Checks:
     """Short programs that run in the environment, each in a process of its own."""
 
-    def __init__(self, environment: Environment, site: Path, log: Log) -> None:
-        self.environment, self.site, self.log = environment, site, log
+    def __init__(self, env: Declaration, environment: Environment, site: Path, log: Log) -> None:
+        self.finding, self.environment, self.site, self.log = env.finding, environment, site, log
 
-    def imports(self, modules: Collection[str]) -> Iterator[Fault]:
+    def imports(self, modules: Collection[str]) -> Iterator[Finding]:
         with ThreadPoolExecutor(min(cores(), 8)) as pool:
             results = list(pool.map(lambda module: self._python(_IMPORT, module), modules))
         for module, done in zip(modules, results, strict=True):
@@ -50,18 +50,19 @@ class Trials:
                 self.log.write(done.stdout)
                 lines = done.stdout.splitlines()[-12:] if done.returncode == 1 else []
                 cause = lines[-1] if lines else f"Python ended with status {done.returncode}"
-                mend = f"Add what it lacks to the declaration. The full log is {self.log.path}."
-                yield Fault("import", [module], f"`import {module}` fails: {cause}", mend, "\n".join(lines))
+                fix = f"Add what it lacks to the declaration. The full log is {self.log.path}."
+                message = f"`import {module}` fails: {cause}"
+                yield self.finding("import", [module], message, fix, "\n".join(lines))
 
-    def driver(self, wanted: int) -> Iterator[Fault]:
+    def driver(self, wanted: int) -> Iterator[Finding]:
         version = int(["0", *self._python(_DRIVER).stdout.split()][-1])
         if 0 < version < wanted * 1000:
             runs = f"{version // 1000}.{version % 1000 // 10}"
             message = f"this machine's NVIDIA driver runs CUDA up to {runs}, not CUDA {wanted}"
-            mend = "Update the driver, or put NVIDIA's cuda-compat libraries on LD_LIBRARY_PATH."
-            yield Fault("old-driver", [], message, mend)
+            fix = "Update the driver, or put NVIDIA's cuda-compat libraries on LD_LIBRARY_PATH."
+            yield self.finding("old-driver", [], message, fix)
 
-    def hidden_upstream(self, name: str, wheel: Path) -> Iterator[Fault]:
+    def hidden_upstream(self, name: str, wheel: Path) -> Iterator[Finding]:
         files = map(PurePosixPath, recorded(wheel_distribution(wheel)))
         packages = {file.parent for file in files if file.name == "__init__.py"}
         outermost = sorted(folder.parts for folder in packages if packages.isdisjoint(folder.parents))
@@ -70,8 +71,8 @@ class Trials:
         elsewhere = [origin for origin in done.stdout.splitlines() if not origin.startswith(str(self.site))]
         if elsewhere or done.returncode:
             message = f"another copy of {name} hides the patched one from `import`"
-            mend = "Remove that copy, or take its folder out of PYTHONPATH in `variables`."
-            yield Fault("unpatched", [name], message, mend, listing(sorted(elsewhere)))
+            fix = "Remove that copy, or take its folder out of PYTHONPATH in `variables`."
+            yield self.finding("unpatched", [name], message, fix, listing(sorted(elsewhere)))
 
     def _python(self, code: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         # These imports compile what conda ships with no bytecode. A stand-in is not written to.
@@ -84,11 +85,12 @@ class Trials:
 
 
 def broken_requirements(
+    env: Declaration,
     judged: Mapping[str, Distribution],
     versions: Mapping[str, str],
     overruled: Collection[str],
     markers: dict[str, str],
-) -> Iterator[Fault]:
+) -> Iterator[Finding]:
     """What the `judged` packages require and `versions` lacks, but for the packages in `overruled`."""
     for name, distribution in sorted(judged.items()):
         for requirement in _requirements(distribution, markers):
@@ -96,15 +98,15 @@ def broken_requirements(
             if needed in overruled or (found and requirement.specifier.contains(found, prereleases=True)):
                 continue
             message = f"{name} requires {needed}{requirement.specifier}, but {found or 'none'} is installed"
-            mend = "Add the requirement to `requirements`, or set it aside with `overrides` or `excludes`."
-            yield Fault("broken-requirement", [name, needed], message, mend)
+            fix = "Add the requirement to `requirements`, or set it aside with `overrides` or `excludes`."
+            yield env.finding("broken-requirement", [name, needed], message, fix)
 
 
 def _requirements(distribution: Distribution, markers: dict[str, str]) -> Iterator[Requirement]:
     for entry in distribution.requires or []:
         try:
             requirement = Requirement(entry)
-        except InvalidRequirement:  # uv mends the misspelt requirements of old packages, and has met them.
+        except InvalidRequirement:  # uv corrects the misspelt requirements of old packages, and has met them.
             continue
         if requirement.marker is None or requirement.marker.evaluate(markers | {"extra": ""}):
             yield requirement

@@ -11,12 +11,12 @@ from packaging.version import Version
 
 from noxship_core import Upstream, UserError
 from noxship_core.workspace import package_name, setting
-from noxship_envs import cuda, locations, pins, upstreams, uv_project
-from noxship_envs.declaration import Declaration
 from noxship_envs.installers import Installers, UnsolvableError
-from noxship_envs.pins import Pin
-from noxship_envs.python_spec import python_spec, requires_python
-from noxship_envs.stubs import Stub
+from noxship_envs.locking import urls, uv_project
+from noxship_envs.metadata import cuda, pins, upstreams
+from noxship_envs.metadata.pins import Pin
+from noxship_envs.metadata.stubs import Stub
+from noxship_envs.spec.python import python_spec, requires_python
 
 _TARGETS = {
     "linux-64": "x86_64-manylinux_{glibc}",
@@ -26,7 +26,7 @@ _TARGETS = {
 }
 
 
-class Beneath(Struct, frozen=True):
+class CondaLayer(Struct, frozen=True):
     """The conda layer, as the resolver must know it."""
 
     platform: str
@@ -34,17 +34,12 @@ class Beneath(Struct, frozen=True):
     packages: list[Stub]
 
 
-class Resolved(Struct, frozen=True):
-    pins: list[Pin]
-    """Third parties only."""
-    commits: dict[str, str]
-
-
 class Resolution:
     """Gathers uv's input in `scratch`."""
 
-    def __init__(self, declaration: Declaration, installers: Installers, scratch: Path) -> None:
-        self.declaration, self.installers, self.scratch = declaration, installers, scratch
+    def __init__(self, installers: Installers, scratch: Path) -> None:
+        self.declaration = declaration = installers.declaration
+        self.installers, self.scratch = installers, scratch
         self.spec = spec = python_spec(declaration)
         self.root, self.no_deps = declaration.project.root, set(map(package_name, spec.no_deps))
         own = {*declaration.project.members, *map(package_name, spec.upstreams)}
@@ -56,13 +51,15 @@ class Resolution:
         self.overrides = [*spec.overrides, *(entry for entry in bare if Requirement(entry).url)]
         self.arguments = [f"--no-binary={package_name(entry)}" for entry in spec.sources]
 
-    def resolve(self, beneath: Beneath | None, patched: Mapping[str, Upstream], kept: str) -> Resolved:
-        """The versions and commits in the old lock `kept` stay where they can."""
+    def resolve(
+        self, conda_layer: CondaLayer | None, patched: Mapping[str, Upstream], kept: str
+    ) -> tuple[list[Pin], dict[str, str]]:
+        """The third parties' pins, and the git commits. Those of the old lock `kept` stay where they can."""
         self._refuse_extras_of_builds()
         self._add_workspace()
-        self._add_target(beneath)
+        self._add_target(conda_layer)
         for name, extras in self.spec.upstreams.items():
-            self._add_upstream(patched[name], extras, beneath)
+            self._add_upstream(patched[name], extras, conda_layer)
         found = self._compile(kept)
         # Which packages belong to another CUDA shows only once they have been chosen.
         while barriers := self._barriers(found):
@@ -71,17 +68,17 @@ class Resolution:
                 found = self._compile(kept)
             except UnsolvableError as error:
                 raise self._wrong_cuda(found, set(barriers), error) from None
-        third_parties = [locations.portable(pin, self.root) for pin in found if not self._is_ours(pin)]
-        return Resolved(third_parties, locations.commits([*self.wanted, *self.overrides], found))
+        third_parties = [urls.portable(pin, self.root) for pin in found if not self._is_ours(pin)]
+        return third_parties, urls.commits([*self.wanted, *self.overrides], found)
 
     def _refuse_extras_of_builds(self) -> None:
         if entries := [entry for entry in self.spec.sources if Requirement(entry).extras]:
             cause = f"a build installs no dependencies, so the extras of {', '.join(entries)} would be lost"
-            mend = (
+            fix = (
                 "List what comes as a wheel in `requirements`, and in `build` only what must be compiled. "
                 "docs/environments.md shows that for Transformer Engine."
             )
-            raise UserError(f"{self.declaration.place}.build", cause, mend)
+            raise UserError(f"{self.declaration.place}.build", cause, fix)
 
     def _add_workspace(self) -> None:
         declaration = self.declaration
@@ -97,23 +94,23 @@ class Resolution:
         for owner, group in declaration.groups:
             self.arguments.append(f"--group={self.root / owner.file('pyproject.toml')}:{group}")
 
-    def _add_target(self, beneath: Beneath | None) -> None:
-        if beneath is None:
+    def _add_target(self, conda_layer: CondaLayer | None) -> None:
+        if conda_layer is None:
             self.arguments += ["--universal", f"--python-version={self.spec.python or self._oldest_python()}"]
             return
-        target = _TARGETS[beneath.platform].format(glibc=self.declaration.config.glibc.replace(".", "_"))
-        self.arguments += [f"--python-platform={target}", f"--python-version={beneath.python}"]
-        for stub in beneath.packages:
+        target = _TARGETS[conda_layer.platform].format(glibc=self.declaration.config.glibc.replace(".", "_"))
+        self.arguments += [f"--python-platform={target}", f"--python-version={conda_layer.python}"]
+        for stub in conda_layer.packages:
             self.constraints.append(f"{stub.name} @ {stub.only_extras().write(self.scratch)}")
 
-    def _add_upstream(self, upstream: Upstream, extras: str, beneath: Beneath | None) -> None:
+    def _add_upstream(self, upstream: Upstream, extras: str, conda_layer: CondaLayer | None) -> None:
         stub, no_deps = upstreams.stub(upstream), package_name(upstream.name) in self.no_deps
         if stub is None:
             if not no_deps:
                 tree = upstreams.export(upstream, self.scratch / "trees" / upstream.name)
                 self.wanted.append(tree.as_uri() + extras)
             return
-        if beneath and stub.name in (package.name for package in beneath.packages):
+        if conda_layer and stub.name in (package.name for package in conda_layer.packages):
             cause = f"conda installs {stub.name}, which is also the patched upstream `{upstream.name}`"
             raise UserError(self.declaration.place, cause, "Take it, or what needs it, out of `conda`.")
         if no_deps or stub.name in self.no_deps:
@@ -134,7 +131,7 @@ class Resolution:
         header = pins.parse_header(kept)
         lists = {
             "constraints": self.constraints,
-            "overrides": locations.held(self.overrides, header),
+            "overrides": urls.held(self.overrides, header),
             "excludes": self.spec.excludes,
         }
         self.installers.uv(
@@ -143,10 +140,10 @@ class Resolution:
             *(f"--project={self.scratch}", f"--python={sys.executable}", f"--output-file={output}"),
             # As URLs, since uv splits the values of these options at spaces.
             *(f"--{name}={self._write(f'{name}.txt', lines).as_uri()}" for name, lines in lists.items()),
-            self._write("wanted.txt", locations.held(self.wanted, header)),
+            self._write("wanted.txt", urls.held(self.wanted, header)),
             self.scratch / "pyproject.toml",
             *self.arguments,
-            mend="If a package cannot be built to learn its requirements, list it in `build` or `no-deps`.",
+            fix="If a package cannot be built to learn its requirements, list it in `build` or `no-deps`.",
         )
         return pins.parse(output.read_text(encoding="utf-8"))
 
@@ -172,7 +169,7 @@ class Resolution:
         )
 
     def _is_ours(self, pin: Pin) -> bool:
-        path = locations.local_path(pin, self.root)
+        path = urls.local_path(pin, self.root)
         members = (self.root / member.path for member in self.declaration.project.members.values())
         return path is not None and (path.is_relative_to(self.scratch) or path in members)
 

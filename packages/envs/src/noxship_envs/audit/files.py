@@ -1,44 +1,34 @@
 """What is wrong with an environment's files, whatever its installers believe."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from itertools import chain, combinations
 from pathlib import Path
 
-from noxship_core import Upstream
+from noxship_core import Finding, Upstream
 from noxship_core.files import sha256
 from noxship_core.wording import counted, listing
-from noxship_envs import cuda, upstreams
-from noxship_envs.distributions import Installed, recorded
-from noxship_envs.faults import Fault
+from noxship_envs.declaration import Declaration
+from noxship_envs.metadata import cuda, upstreams
+from noxship_envs.metadata.distributions import Installed, recorded
 
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _START_OVER = "delete the environment's folder in .nox/noxship/envs"
 
 
-def lost_files(package: Installed) -> list[str]:
-    return [path for path in package.files if not os.path.lexists(f"{package.prefix}/{path}")]
+def missing(env: Declaration, package: Installed, repaired: bool) -> Finding:
+    """For a package that is about to be installed again, or has been in vain."""
+    lost = package.lost_files()
+    files, fix = counted(len(lost), "file"), "Nothing to do."
+    message = f"{package.name} had lost {files}, and was installed again"
+    if not repaired:
+        message = f"{package.name} lacks {files}, even when it is installed again"
+        fix = f"Clear it from its installer's cache, and {_START_OVER}."
+    return env.finding("missing-files", [package.name], message, fix, listing(lost), warning=repaired)
 
 
-def repair(package: Installed) -> Fault:
-    """The note for a package that is about to be installed again."""
-    lost = lost_files(package)
-    message = f"{package.name} had lost {counted(len(lost), 'file')}, and was installed again"
-    return Fault(
-        "missing-files", [package.name], message, "Nothing to do.", listing(sorted(lost)), warning=True
-    )
-
-
-def beyond_repair(package: Installed) -> Fault:
-    lost = lost_files(package)
-    message = f"{package.name} lacks {counted(len(lost), 'file')}, even when it is installed again"
-    mend = f"Clear it from its installer's cache, and {_START_OVER}."
-    return Fault("missing-files", [package.name], message, mend, listing(sorted(lost)))
-
-
-def clashes(installed: Collection[Installed]) -> Iterator[Fault]:
+def clashes(env: Declaration, installed: Collection[Installed]) -> Iterator[Finding]:
     claimed = Counter(chain.from_iterable(package.files for package in installed))
     contested = {path for path, claims in claimed.items() if claims > 1}
     owners = defaultdict(list)
@@ -54,11 +44,11 @@ def clashes(installed: Collection[Installed]) -> Iterator[Fault]:
                 shared[first, second].append(path)
     for (first, second), paths in sorted(shared.items()):
         message = f"{first} and {second} both own {counted(len(paths), 'file')}, with different contents"
-        mend = "Keep one of them: take the other out of the declaration, or list it in `excludes`."
-        yield Fault("clash", [first, second], message, mend, listing(sorted(paths)))
+        fix = "Keep one of them: take the other out of the declaration, or list it in `excludes`."
+        yield env.finding("clash", [first, second], message, fix, listing(sorted(paths)))
 
 
-def wrong_cuda(installed: Collection[Installed], wanted: int) -> Iterator[Fault]:
+def wrong_cuda(env: Declaration, installed: Collection[Installed], wanted: int) -> Iterator[Finding]:
     for package in installed:
         majors = {
             f"{path} needs {name}": major
@@ -68,13 +58,13 @@ def wrong_cuda(installed: Collection[Installed], wanted: int) -> Iterator[Fault]
         }
         if wrong := {line: major for line, major in majors.items() if major != wanted}:
             message = f"{package.name} links CUDA {max(wrong.values())} in a CUDA {wanted} environment"
-            mend = f"Take its CUDA {wanted} build with `indexes` or `overrides`, or compile it with `build`."
+            fix = f"Take its CUDA {wanted} build with `indexes` or `overrides`, or compile it with `build`."
             # Some packages bring a library for each major, and choose when they are imported.
-            has_both = wanted in majors.values()
-            yield Fault("wrong-cuda", [package.name], message, mend, listing(sorted(wrong)), warning=has_both)
+            both, detail = wanted in majors.values(), listing(sorted(wrong))
+            yield env.finding("wrong-cuda", [package.name], message, fix, detail, warning=both)
 
 
-def edited_upstream(upstream: Upstream, wheel: Path, site: Path) -> Iterator[Fault]:
+def edited_upstream(env: Declaration, upstream: Upstream, wheel: Path, site: Path) -> Iterator[Finding]:
     distribution = upstreams.wheel_distribution(wheel)
     changed = [
         path
@@ -83,10 +73,10 @@ def edited_upstream(upstream: Upstream, wheel: Path, site: Path) -> Iterator[Fau
         and not ((site / path).is_file() and sha256(site / path) == content)
     ]
     # An edit in place went through a hard link, so uv's cache has it too.
-    mend = f"Run `uv cache clean {distribution.name}`, and {_START_OVER}."
+    fix = f"Run `uv cache clean {distribution.name}`, and {_START_OVER}."
     if not upstream.wheel and not changed and (editable := upstreams.editable_tree(wheel.parent)).exists():
-        changed, mend = upstreams.edits(upstream, editable), f"Delete {wheel.parent}."
+        changed, fix = upstreams.edits(upstream, editable), f"Delete {wheel.parent}."
     if changed:
         files = counted(len(changed), "file")
         message = f"the installed {upstream.name} is not the patched one: it differs in {files}"
-        yield Fault("unpatched", [upstream.name], message, mend, listing(sorted(changed)))
+        yield env.finding("unpatched", [upstream.name], message, fix, listing(sorted(changed)))

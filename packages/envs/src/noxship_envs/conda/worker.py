@@ -10,7 +10,7 @@ import rattler
 from rattler import BuildString, Channel, PackageName, PackageRecord, RepoDataRecord, Subdir
 
 from noxship_core.errors import redact
-from noxship_envs.conda import CondaLock, Package, Request
+from noxship_envs.conda.layer import CondaLock, Package, Request
 
 
 class Worker:

@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
-from noxship_envs.declaration import DEFAULT, Declaration
-from noxship_envs.distributions import distributions
+from noxship_envs.declaration import DEFAULT
+from noxship_envs.install.layout import Layout, remove
 from noxship_envs.installers import Installers, uv_environ
-from noxship_envs.layout import Layout, remove
-from noxship_envs.python_spec import requires_python
+from noxship_envs.metadata.distributions import distributions
+from noxship_envs.spec.python import requires_python
 
 _DESCRIBE = """
 import json, platform, site, sys, sysconfig
@@ -67,30 +67,26 @@ class Interpreter(Struct, frozen=True):
 
 def describe(installers: Installers, python: Path | str, own_packages_only: bool = True) -> Interpreter:
     command = [str(python), "-I" if own_packages_only else "-E", "-B", "-c", _DESCRIBE]
-    said = installers.run(
-        f"starting {python}", command, uv_environ(), "Name a Python interpreter that works."
-    )
+    said = installers.run(f"starting {python}", command, uv_environ(), "Name a Python that works.")
     return msgspec.json.decode(said.splitlines()[-1], type=Interpreter)
 
 
-def plain_python(declaration: Declaration, installers: Installers) -> str:
+def plain_python(installers: Installers) -> str:
     """With no conda layer: the version that is asked for, else the one that runs noxship if it fits."""
+    declaration = installers.declaration
     request, allowed = declaration.config.python, requires_python(declaration)
     if not request and not (declaration.name == DEFAULT and (installers.root / ".python-version").is_file()):
         if SpecifierSet(allowed).contains(platform.python_version(), prereleases=True):
             return str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
         request = allowed
-    mend = "Install that Python, as with `uv python install`, or take it from `conda`."
-    return installers.uv(
-        "finding Python", "python", "find", "--system", *filter(None, [request]), mend=mend
-    ).strip()
+    fix = "Install that Python, as with `uv python install`, or take it from `conda`."
+    command = ["python", "find", "--system", *filter(None, [request])]
+    return installers.uv("finding Python", *command, fix=fix).strip()
 
 
 def create_venv(installers: Installers, layout: Layout, base: Interpreter) -> None:
     remove(layout.venv)
-    installers.uv(
-        "making the venv", "venv", "--quiet", "--no-project", f"--python={base.executable}", layout.venv
-    )
+    installers.uv("making the venv", "venv", "--no-project", f"--python={base.executable}", layout.venv)
 
 
 def extend_path(layout: Layout, trees: list[Path]) -> None:

@@ -22,6 +22,9 @@ class Installed(Struct, frozen=True):
     files: dict[str, str]
     """SHA-256 by path from the prefix, so that a file has the same path as the one that it hides."""
 
+    def lost_files(self) -> list[str]:
+        return sorted(path for path in self.files if not os.path.lexists(f"{self.prefix}/{path}"))
+
 
 def distributions(folders: Iterable[Path | str]) -> dict[str, Distribution]:
     """By name. Of two with one name the first counts, as it does for Python."""
@@ -32,7 +35,7 @@ def distributions(folders: Iterable[Path | str]) -> dict[str, Distribution]:
     return found
 
 
-def copied_from_folders(site: Path) -> set[str]:
+def copied(site: Path) -> set[str]:
     """Installed from a path and not editable. uv keeps such a copy when only its sources have changed."""
     origins = {name: each.read_text("direct_url.json") for name, each in distributions([site]).items()}
     folders = {name: json.loads(origin or "{}").get("dir_info") for name, origin in origins.items()}
@@ -53,16 +56,6 @@ def recorded(distribution: Distribution) -> dict[str, str]:
     }
 
 
-def python_layer(venv: Path, site: Path) -> list[Installed]:
-    folder = f"{site.relative_to(venv)}/"
-    return [
-        Installed(
-            name, "python", venv, {os.path.normpath(folder + path): h for path, h in recorded(each).items()}
-        )
-        for name, each in distributions([site]).items()
-    ]
-
-
 class _CondaPath(Struct):
     path: str = field(name="_path")
     original_path: str | None = None
@@ -79,12 +72,14 @@ class _CondaRecord(Struct):
     paths_data: _CondaPaths
 
 
-def conda_layer(prefix: Path) -> list[Installed]:
-    layer = []
-    for file in sorted(prefix.glob("conda-meta/*.json")):
+def installed(conda: Path, venv: Path, site: Path) -> list[Installed]:
+    packages, folder = [], f"{site.relative_to(venv)}/"
+    for file in sorted(conda.glob("conda-meta/*.json")):
         record = msgspec.json.decode(file.read_bytes(), type=_CondaRecord)
         paths = (entry for entry in record.paths_data.paths if not entry.path.endswith(".pyc"))
-        layer.append(
-            Installed(record.name, "conda", prefix, {p.original_path or p.path: p.sha256 for p in paths})
-        )
-    return layer
+        files = {entry.original_path or entry.path: entry.sha256 for entry in paths}
+        packages.append(Installed(record.name, "conda", conda, files))
+    for name, distribution in distributions([site]).items():
+        files = {os.path.normpath(folder + path): content for path, content in recorded(distribution).items()}
+        packages.append(Installed(name, "python", venv, files))
+    return packages

@@ -15,15 +15,15 @@ from noxship_core import Environment, Upstream, UserError
 from noxship_core.files import cache_folder, digest, locked
 from noxship_core.snapshot import Snapshot
 from noxship_core.workspace import package_name
-from noxship_envs import activation, upstreams
 from noxship_envs.config import Build
-from noxship_envs.declaration import Declaration
-from noxship_envs.distributions import recorded
+from noxship_envs.install import activation
+from noxship_envs.install.interpreter import Interpreter
+from noxship_envs.install.layout import Layout, remove
 from noxship_envs.installers import Installers
-from noxship_envs.interpreter import Interpreter
-from noxship_envs.layout import Layout, remove
-from noxship_envs.pins import Pin
-from noxship_envs.python_spec import address, python_spec
+from noxship_envs.metadata import upstreams
+from noxship_envs.metadata.distributions import recorded
+from noxship_envs.metadata.pins import Pin
+from noxship_envs.spec.python import address, python_spec
 
 _ONLY_SPEED = ("MAX_JOBS", "NVCC_THREADS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS")
 
@@ -37,14 +37,9 @@ def label(build: Build) -> str:
 
 class SourceBuilds:
     def __init__(
-        self,
-        declaration: Declaration,
-        installers: Installers,
-        environment: Environment,
-        base: Interpreter,
-        torch: Distribution | None,
+        self, installers: Installers, environment: Environment, base: Interpreter, torch: Distribution | None
     ) -> None:
-        self.declaration, self.installers, self.environment = declaration, installers, environment
+        self.declaration, self.installers, self.environment = installers.declaration, installers, environment
         self.base, self.torch = base, torch
         self.compiled: list[str] = []
 
@@ -93,7 +88,7 @@ class SourceBuilds:
             *self._command(build, source, folder),
             *(f"--python={self.environment.python}", *options),
             env=self._variables(build),
-            mend="Mend the source, or its entry in `build`. What it needs goes in `requirements` or `conda`.",
+            fix="Fix the source, or its entry in `build`. What it needs goes in `requirements` or `conda`.",
         )
         # In uv's cache, `src` is an unpacked source, where a backend may leave wheels of its own.
         cached = (p for p in work.glob("cache/sdists-*/**/*.whl") if "src" not in p.relative_to(work).parts)
@@ -134,9 +129,7 @@ class SourceBuilds:
         """The files that git sees in a folder, by their path within it."""
         project = self.declaration.project
         entries = (project.root / name for name in Snapshot(project).select(path))
-        found = (
-            file for entry in entries for file in (sorted(entry.rglob("*")) if entry.is_dir() else [entry])
-        )
+        found = (file for entry in entries for file in (entry, *sorted(entry.rglob("*"))))
         files = {f.relative_to(project.root / path): f for f in found if f.is_file() and f.name != ".git"}
         if not {Path("pyproject.toml"), Path("setup.py")} & files.keys():
             cause = f"`{path}` holds no pyproject.toml or setup.py that git sees"

@@ -1,0 +1,1 @@
+"""Checking an environment that has been built."""

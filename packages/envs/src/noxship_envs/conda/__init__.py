@@ -1,0 +1,1 @@
+"""The conda layer, through rattler."""

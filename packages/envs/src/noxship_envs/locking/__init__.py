@@ -1,0 +1,1 @@
+"""Writing locks, and telling when they are stale."""
