@@ -1,9 +1,11 @@
 """Bad configuration, environment.yml, and the user's conda settings."""
 
+import msgspec
 import pytest
 
 import noxship_envs
 from noxship_core import UserError
+from noxship_core.files import digest
 from noxship_envs.conda.condarc import Condarc
 from noxship_envs.conda.layer import CondaLock
 from noxship_envs.declaration import declarations
@@ -126,3 +128,49 @@ def test_a_package_installed_from_a_path_is_an_input(repo):
     repo.configure("[tool.noxship.env.default]\nrequirements = ['-e ./libs/d[x]', '-e packages/a']")
     inputs = declarations(repo.project())[0].inputs()
     assert {"libs/c", "libs/d", "packages/a", "../far"}.intersection(inputs) == {"libs/c", "libs/d"}
+
+
+EVERY_KEY = """
+[project]
+name = "app"
+version = "1"
+dependencies = ["alpha>=1"]
+
+[dependency-groups]
+dev = ["linter"]
+
+[tool.uv]
+constraint-dependencies = ["alpha<9"]
+sources.alpha = { git = "https://example.org/alpha.git" }
+
+[tool.noxship.upstream.trainer]
+
+[tool.noxship.env.full]
+conda = ["numpy"]
+python = "3.12"
+cuda = "12.9"
+requirements = ["-r reqs/all.txt", "torch"]
+members = ["app"]
+groups = ["dev"]
+overrides = ["beta==2"]
+excludes = ["gamma"]
+no-deps = ["delta==1"]
+indexes = [{ url = "https://example.org/simple", packages = ["torch"] }]
+upstreams = ["trainer[all]"]
+build = [{ requirement = "kernel==1" }]
+"""
+
+
+def test_declarations_hash_as_they_did_in_the_first_locks(repo):
+    repo.write({"reqs/all.txt": "--find-links ./wheels\nsix\n", "reqs/wheels/README": ""})
+    default, full = declarations(repo.configure(EVERY_KEY).project())
+    hashes = [digest(python_spec(default)), digest(python_spec(full)), digest(conda_spec(full))]
+    assert hashes == ["5b94605a1a629e195518d848", "5d36ec3620d188583eb8a098", "45e09bff458fe1b60b255c14"]
+
+
+def test_a_new_field_at_its_default_leaves_a_hash_alone(repo):
+    [default] = declarations(repo.project())
+    for spec in (python_spec(default), conda_spec(default)):
+        wider = msgspec.defstruct("Wider", [("new", str, "")], bases=(type(spec),))
+        fields = msgspec.structs.astuple(spec)
+        assert digest(wider(*fields)) == digest(spec) != digest(wider(*fields, "set"))

@@ -80,8 +80,8 @@ def _solve(
         solved = conda.solve(installers, _kept_conda(declaration, upgrade), scratch / "conda")
         made_from = {"declaration": digest(conda_spec(declaration)), "platform": solved.platform}
         conda_text = pins.render_header(made_from) + "".join(map(str, solved.packages))
-        found = distributions(scratch.glob("conda/lib/python*/site-packages"))
-        conda_layer = CondaLayer(solved.platform, solved.python, list(map(Stub.of, found.values())))
+        packages = distributions(scratch.glob("conda/lib/python*/site-packages"))
+        conda_layer = CondaLayer(solved.platform, solved.python, list(map(Stub.of, packages.values())))
     kept = declaration.read(declaration.python_lock) + declaration.read(declaration.source_lock)
     found, commits = Resolution(installers, scratch).resolve(conda_layer, upstreams, "" if upgrade else kept)
     built = {package_name(build.requirement) for build in declaration.config.build if build.requirement}
