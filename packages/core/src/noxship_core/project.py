@@ -2,15 +2,17 @@
 
 import os
 import re
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from noxship_core import version_files, workspace
-from noxship_core.config import decode, read_toml
+from noxship_core.config import decode
 from noxship_core.errors import UserError
 from noxship_core.findings import Waiver
 from noxship_core.git import Git
+from noxship_core.readers import Commit, Disk, Reader
 from noxship_core.versions import FreezeConfig, VersionConfig
 from noxship_core.workspace import Member, setting
 
@@ -28,12 +30,24 @@ class Project:
         self.root = root.resolve()
         self.prefix = prefix
         self.git = Git(self.root)
-        path = self.root / "pyproject.toml"
-        self.pyproject = pyproject or (read_toml(path) if path.is_file() else {})
+        self._read(Disk(self.root), pyproject)
+        self.locks = self.root / "locks"
+
+    def at(self, commit: str | Commit) -> "Project":
+        """As a commit has it. Its configuration, its members and `reader` are the commit's."""
+        past = copy(self)
+        for name, value in vars(Project).items():
+            if isinstance(value, cached_property):
+                vars(past).pop(name, None)
+        past._read(Commit(self.git, commit) if isinstance(commit, str) else commit)
+        return past
+
+    def _read(self, reader: Reader, pyproject: dict[str, Any] | None = None) -> None:
+        self.reader, path = reader, self.root / "pyproject.toml"
+        self.pyproject = pyproject or (reader.toml(path.name) if reader.is_file(path.name) else {})
         if not isinstance(config := setting(self.pyproject, "tool.noxship"), dict):
             raise UserError(path, "has no [tool.noxship] table", "Add an empty one, or run `noxship init`.")
         self.config: dict[str, Any] = config
-        self.locks = self.root / "locks"
 
     def afresh(self) -> "Project":
         """The same checkout, as it is on disk now."""
@@ -89,7 +103,14 @@ class Project:
                 raise UserError(
                     self.place(key), f"`{name}` is not a name", "Use letters, digits, `.`, `_` and `-`."
                 )
-        return {name: decode(table, kind, self.place(f"{key}.{name}")) for name, table in tables.items()}
+        decoded = {}
+        for name, table in tables.items():
+            try:
+                decoded[name] = decode(table, kind, self.place(f"{key}.{name}"))
+            except UserError:
+                if isinstance(self.reader, Disk):  # A commit cannot be corrected, and its other tables count.
+                    raise
+        return decoded
 
     def array(self, key: str, kind: type[T]) -> list[T]:
         """Every `[[tool.noxship.KEY]]`."""
@@ -105,7 +126,7 @@ class Project:
 
     @cached_property
     def members(self) -> dict[str, Member]:
-        return workspace.discover(self.root, self.pyproject)
+        return workspace.discover(self.reader, self.pyproject)
 
     @cached_property
     def pyprojects(self) -> set[str]:
@@ -123,7 +144,7 @@ class Project:
             return bool(declared)
         return (
             "build-system" in member.pyproject
-            or (self.root / member.file("setup.py")).is_file()
+            or self.reader.is_file(member.file("setup.py"))
             or any(member.name in siblings for siblings in self.graph.values())
         )
 

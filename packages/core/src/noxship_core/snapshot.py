@@ -15,6 +15,7 @@ from noxship_core import unversioned
 from noxship_core.errors import UserError
 from noxship_core.files import digest
 from noxship_core.git import EXECUTABLE, FILE, LINK, SUBMODULE, Git
+from noxship_core.globs import glob_regex
 from noxship_core.project import Project
 
 LITTER = (".nox", "__pycache__", "*.egg-info", ".pytest_cache")
@@ -84,13 +85,6 @@ class Snapshot:
         for batch in (names[start : start + 500] for start in range(0, len(names), 500)):
             for path, blob in zip(batch, Git(self._root)("hash-object", "--", *batch).split(), strict=True):
                 self._entries[path] = f"{plain[path]} {blob}"
-
-
-def glob_regex(pattern: str) -> re.Pattern[str]:
-    """Matches the paths that a glob names, and everything in the folders that it names."""
-    wildcards = {r"\*\*/": "(?:.*/)?", r"\*\*": ".*", r"\*": "[^/]*", r"\?": "[^/]"}
-    regex = re.sub(r"\\\*\\\*/?|\\[*?]", lambda match: wildcards[match[0]], re.escape(pattern))
-    return re.compile(f"{regex}(?:/.*)?", re.DOTALL)
 
 
 def _list(git: Git) -> tuple[dict[str, str], set[str]]:

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 from packaging.utils import canonicalize_name
 
-from noxship_core.config import decode, read_toml
+from noxship_core.config import decode
 from noxship_core.errors import UserError
-from noxship_core.files import matches, read_text
+from noxship_core.readers import Reader
 
 _SHAPES: dict[str, Any] = {
     "project": dict[str, Any],
@@ -68,24 +67,24 @@ def package_name(requirement: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
-def discover(root: Path, pyproject: dict[str, Any]) -> dict[str, Member]:
+def discover(reader: Reader, pyproject: dict[str, Any]) -> dict[str, Member]:
     """The root, if it is a package, and the workspace's members, by name."""
     members: dict[str, Member] = {}
     _check_shapes(pyproject, "pyproject.toml")
-    if name := setting(pyproject, "project.name") or _legacy_name(root):
+    if name := setting(pyproject, "project.name") or _legacy_name(reader):
         members[package_name(name)] = Member(package_name(name), ".", pyproject)
-    included, excluded = (_folders(root, pyproject, key) for key in ("members", "exclude"))
+    included, excluded = (_folders(reader, pyproject, key) for key in ("members", "exclude"))
     for path in sorted(included - excluded - {"."}):
-        if not (file := root / path / "pyproject.toml").is_file():
+        if not reader.is_file(file := f"{path}/pyproject.toml"):
             continue
         if path.split("/")[0] == "..":
             cause = f"`{path}` is outside the project, where no change to it would be seen"
             raise UserError("pyproject.toml: tool.uv.workspace.members", cause, "Move it inside.")
-        _check_shapes(document := read_toml(file), f"{path}/pyproject.toml")
+        _check_shapes(document := reader.toml(file), file)
         name = package_name(str(setting(document, "project.name") or ""))
         if not name or name in members:
             cause = f"`{name}` is also the name of {members[name].path}" if name else "has no project.name"
-            raise UserError(f"{path}/pyproject.toml", cause, "Give each member a name of its own.")
+            raise UserError(file, cause, "Give each member a name of its own.")
         members[name] = Member(name, path, document)
     return members
 
@@ -108,9 +107,9 @@ def reachable(graph: Mapping[str, Iterable[str]], start: Iterable[str]) -> set[s
     return seen
 
 
-def _folders(root: Path, pyproject: dict[str, Any], key: str) -> set[str]:
+def _folders(reader: Reader, pyproject: dict[str, Any], key: str) -> set[str]:
     patterns = setting(pyproject, f"tool.uv.workspace.{key}") or []
-    return {path for pattern in patterns for path in matches(root, pattern)}
+    return {path for pattern in patterns for path in reader.matches(pattern)}
 
 
 def _check_shapes(document: dict[str, Any], file: str) -> None:
@@ -119,15 +118,14 @@ def _check_shapes(document: dict[str, Any], file: str) -> None:
             decode(value, kind, f"{file}: {key}")
 
 
-def _legacy_name(root: Path) -> str | None:
+def _legacy_name(reader: Reader) -> str | None:
     """The name in setup.py or setup.cfg, which is read and never run."""
-    files = [path for name in ("setup.py", "setup.cfg") if (path := root / name).is_file()]
-    for path in files:
+    for path in filter(reader.is_file, ("setup.py", "setup.cfg")):
         pattern = (
             r"""(?s)\bsetup\(.*?\bname\s*=\s*["']([\w.-]+)["']"""
-            if path.suffix == ".py"
+            if path == "setup.py"
             else r"(?m)^name *= *(\S+)"
         )
-        if match := re.search(pattern, read_text(path)):
+        if match := re.search(pattern, reader.text(path)):
             return match[1]
-    return "root" if (root / "setup.py").is_file() else None
+    return "root" if reader.is_file("setup.py") else None

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from noxship_core import Finding, Project
 from noxship_core.files import digest
-from noxship_core.snapshot import glob_regex
+from noxship_core.globs import glob_regex
 from noxship_core.templates import PLACEHOLDER
 from noxship_core.versions import RELEASE_TRAILER
 from noxship_guard import config

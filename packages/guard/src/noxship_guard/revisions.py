@@ -8,7 +8,8 @@ from typing import Protocol
 
 from noxship_core import Project
 from noxship_core.git import EXECUTABLE, FILE, Git
-from noxship_core.snapshot import Snapshot, glob_regex
+from noxship_core.globs import glob_regex
+from noxship_core.snapshot import Snapshot
 from noxship_guard.code import Code
 
 

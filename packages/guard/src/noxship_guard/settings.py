@@ -19,7 +19,7 @@ import msgspec
 from msgspec import Struct
 
 from noxship_core import Project
-from noxship_core.snapshot import glob_regex
+from noxship_core.globs import glob_regex
 from noxship_core.workspace import setting
 from noxship_guard.changes import Weakening
 from noxship_guard.code import TEST_FILE

@@ -11,7 +11,8 @@ from msgspec import Struct
 from noxship_core import Finding, Project, Result, Run, Step, UserError
 from noxship_core.config import decode
 from noxship_core.files import matches
-from noxship_core.snapshot import Snapshot, glob_regex
+from noxship_core.globs import glob_regex
+from noxship_core.snapshot import Snapshot
 from noxship_core.steps import pytest_settings
 from noxship_core.wording import listing
 from noxship_core.workspace import Member, reachable, setting

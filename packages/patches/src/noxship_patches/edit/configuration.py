@@ -10,7 +10,7 @@ from typing import Any
 import tomlkit
 
 from noxship_core.files import encode_like, read_text
-from noxship_core.snapshot import glob_regex
+from noxship_core.globs import glob_regex
 from noxship_patches.config import Declared
 from noxship_patches.series import quilt_entry
 
