@@ -6,13 +6,17 @@ from msgspec import Struct
 
 from noxship_core import Receipt, Step
 
+Verdict = Literal["passed", "failed", "skipped", "not run"]
+
 
 class Outcome(Struct, frozen=True):
     step: Step
-    verdict: Literal["passed", "failed", "skipped", "not run"]
+    verdict: Verdict
     summary: str
     receipt: Receipt | None = None
     reused: bool = False
+    started: float = 0
+    """When it began to run, by the monotonic clock."""
 
     @property
     def next_session(self) -> str:

@@ -15,7 +15,7 @@ from noxship_core.processes import Log, cores, stopped_children
 from noxship_core.receipts import Receipts
 from noxship_core.wording import listed
 from noxship_engine.fingerprints import Fingerprints, differences, machine
-from noxship_engine.outcomes import Outcome
+from noxship_engine.outcomes import Outcome, Verdict
 from noxship_engine.plan import Plan
 
 Needs = Mapping[str, Receipt]
@@ -153,9 +153,9 @@ class Runner:
         with locked(lock, lambda: self._reporter.working(step.name, "waiting for another nox process")):
             if reused := self._reuse(step):
                 return reused
-            receipt = self._act(step)
-        failed = blocking(receipt.result.findings, self._project.waivers)
-        return Outcome(step, "failed" if failed else "passed", receipt.result.summary, receipt)
+            started, receipt = time.monotonic(), self._act(step)
+        verdict: Verdict = "failed" if blocking(receipt.result.findings, self._project.waivers) else "passed"
+        return Outcome(step, verdict, receipt.result.summary, receipt, started=started)
 
     def _act(self, step: Step) -> Receipt:
         project, needs, named = self._project, self._needs(step), step.name in self._names

@@ -43,7 +43,7 @@ def _parser() -> ArgumentParser:
 
 
 def _session_names(plan: Plan) -> list[str]:
-    return [session.name for session in sessions.of(plan)]
+    return [session.name for session in sessions.of(plan) if not session.optional]
 
 
 def _init(options: Namespace) -> None:

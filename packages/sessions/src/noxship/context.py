@@ -97,3 +97,5 @@ class Session(Struct, frozen=True):
     """Whether other arguments are collected as `rest`, in place of being refused."""
     default: bool = False
     """Whether bare `nox` runs it."""
+    optional: bool = False
+    """Whether it gives way to a session of the user's that has its name."""

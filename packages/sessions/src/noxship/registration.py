@@ -34,11 +34,12 @@ def register(*, prefix: str = "", steps: Sequence[SessionStep] = ()) -> None:
         sys.exit(f"error: {error}")
     _registered[:] = [context]
     ours = {prefix + session.name: session for session in sessions.of(context.plan)}
-    for name in ours.keys() & nox.registry.get().keys():
-        _refuse_clash(name)
     for name, session in ours.items():
-        _add(name, session, context)
-    _watch_for_clashes(list(ours))
+        if name not in nox.registry.get():
+            _add(name, session, context)
+        elif not session.optional:
+            _refuse_clash(name)
+    _watch_for_clashes(ours)
 
 
 @contextmanager
@@ -107,15 +108,15 @@ def _refuse_install_only(nox_session: "nox.Session", project: Project) -> None:
         raise UserError("--install-only", "noxship's sessions cannot install without running", fix)
 
 
-def _watch_for_clashes(names: list[str]) -> None:
+def _watch_for_clashes(ours: dict[str, Session]) -> None:
     """nox lets a later session replace an earlier one with a mere warning. Make that an error for ours."""
     show = warnings.showwarning
 
     def intercept(message: Warning | str, *details: object, **more: object) -> None:
-        for name in names:
+        for name, session in ours.items():
             if str(message).startswith(f"The session {name!r} has already been registered"):
-                _refuse_clash(name)
-        show(message, *details, **more)  # type: ignore[arg-type]
+                return None if session.optional else _refuse_clash(name)
+        return show(message, *details, **more)  # type: ignore[arg-type]
 
     warnings.filterwarnings("always", "The session .* has already been registered")
     warnings.showwarning = intercept

@@ -2,7 +2,7 @@
 
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
@@ -51,14 +51,17 @@ class Policy(NamedTuple):
     """All that sets a rehearsal apart from a release."""
 
     verb: str
+    noun: str
     plan: Callable[["_Run"], None]
     strict: bool
     """Whether it stops at the first problem and needs a checkout that stays clean. If not, it only warns."""
 
 
 def _checklist(session: str, context: Context, options: Namespace) -> None:
-    rehearsal = options.dry_run or options.version is None
-    policy = Policy("Rehearsing", _rehearse, False) if rehearsal else Policy("Releasing", _release, True)
+    if options.dry_run or options.version is None:
+        policy = Policy("Rehearsing", "Rehearsal", _rehearse, strict=False)
+    else:
+        policy = Policy("Releasing", "Release", _release, strict=True)
     policy.plan(_Run(session, context, options, policy))
 
 
@@ -71,6 +74,8 @@ class _Run:
         self.word: str = options.version or "patch"
         self._skips = skips.resolve(context.plan, options.skip)
         self._outcomes: list[Outcome] = []
+        self._findings: list[Finding] = []
+        self._version = self.word
         self._started = time.monotonic()
 
     def check(self) -> "tuple[Draft, Evidence]":
@@ -85,6 +90,7 @@ class _Run:
 
         project, push = self.project, self.options.push
         draft = Draft(project, self.word, project.placeholders)
+        self._version = str(draft.version)
         self.console.say(f"{self._policy.verb} {draft.previous} -> {draft.version}")
         inputs = [pattern for step in self._plan.steps for pattern in step.inputs]
         problems = preflight.problems(draft, inputs, push=push, may_prompt=push and self._policy.strict)
@@ -114,7 +120,7 @@ class _Run:
             gate = self._context.afresh().gate()
             verdict = gate.verdict(self._skips)
             unchanged()
-        self.console.findings(gate.idle_waivers())
+        self._show(gate.idle_waivers())
         if self._session == "tag":
             steps = {name: steps[0] for name, steps in self._plan.by_name.items()}
             passed = [Outcome(steps[r.step], "passed", r.result.summary, r, True) for r in verdict.receipts]
@@ -129,7 +135,7 @@ class _Run:
         return Evidence(verdict.receipts, self._skips)
 
     def _judge(self, findings: Sequence[Finding], reason: str, next_command: str, *, strict: bool) -> None:
-        self.console.findings(findings if strict else [replace(each, warning=True) for each in findings])
+        self._show(findings if strict else [replace(each, warning=True) for each in findings])
         if not all(finding.warning for finding in findings):
             if strict:
                 self._stop(reason, next_command)
@@ -144,7 +150,8 @@ class _Run:
             yield Log(self.project.log_file("tag"), partial(self.console.working, "tag"))
         except (UserError, OSError) as raised:
             self.console.error(error := UserError.of(raised))
-            self.console.outcomes([*self._outcomes, Outcome(_TAG, "failed", f"{error.place}: {error.cause}")])
+            self._findings.append(Finding.of("error:tag", error))
+            self._end(Outcome(_TAG, "failed", f"{error.place}: {error.cause}"))
             if "\n" not in error.mend:  # A longer fix lays out the commands to choose from.
                 self.console.next(self._again())
             raise Failed from None
@@ -152,7 +159,9 @@ class _Run:
     def close(self, result: Result, next_command: str, *, reused: bool = False) -> None:
         seconds = time.monotonic() - self._started
         receipt = Receipt(step="tag", tree={}, machine={}, result=result, seconds=seconds)
-        self.console.outcomes([*self._outcomes, Outcome(_TAG, "passed", result.summary, receipt, reused)])
+        self._end(
+            Outcome(_TAG, "passed", result.summary, receipt, reused, self._started), result.details or {}
+        )
         self.console.next(next_command)
 
     def command(self, session: str, *words: str) -> str:
@@ -164,8 +173,21 @@ class _Run:
         words = [self.options.version, self.options.dry_run and "--dry-run"]
         return self.command(session or self._session, *filter(None, words))
 
+    def _show(self, findings: Sequence[Finding]) -> None:
+        self._findings += findings
+        self.console.findings(findings)
+
+    def _end(self, tag: Outcome, distributions: Mapping[str, str] = {}) -> None:
+        from noxship import evidence
+
+        outcomes, title = [*self._outcomes, tag], f"{self._policy.noun} {self._version}"
+        name = title.lower().replace(" ", "-")
+        page = evidence.write(self.project, name, title, outcomes, self._findings, distributions)
+        self.console.outcomes(outcomes)
+        self.console.say(f"Evidence: {page}")
+
     def _stop(self, reason: str, next_command: str) -> NoReturn:
-        self.console.outcomes([*self._outcomes, Outcome(_TAG, "not run", reason)])
+        self._end(Outcome(_TAG, "not run", reason))
         self.console.next(next_command)
         raise Failed
 
