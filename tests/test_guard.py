@@ -10,7 +10,8 @@ import sys
 import msgspec
 import pytest
 
-from noxship_guard import settings
+from noxship_core import Project
+from noxship_parity import PARALLEL
 from noxship_parity.config import TOLERANCES, Check
 
 
@@ -100,8 +101,7 @@ def test_the_hook_stops_a_commit_that_loosens_a_check(released):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_guard_reads_a_parallel_check_as_its_own_step_does(seed):
-    """The two packages may not import each other, so this keeps them in step."""
+def test_guard_reads_a_parallel_check_as_its_own_step_does(repo, seed):
     rng = random.Random(seed)
     table = {
         "env": "cuda",
@@ -109,10 +109,13 @@ def test_guard_reads_a_parallel_check_as_its_own_step_does(seed):
         "sizes": {name: rng.sample([1, 2, 3, 4], 2) for name in rng.sample(["tp", "pp", "cp"], 2)},
         "layouts": [rng.choice(["dp2", "tp2-cp4", "tp1-pp2-cp1-dp8"])],
         "tolerance": {rng.choice(["gradients", "scalars", "loss"]): 0.5},
+        "variants": {"dtype": list(TOLERANCES)},
     }
-    ours, theirs = msgspec.convert(table, settings.Parallel), msgspec.convert(table, Check)
-    assert ours.matrix == set(map(str, theirs.matrix))
-    assert {*settings.Parallel.__struct_encode_fields__} <= {*Check.__struct_encode_fields__}
+    [demand] = PARALLEL.demands(
+        Project(repo.root, pyproject={"tool": {"noxship": {"parallel": {"a": table}}}})
+    )
+    check = msgspec.convert(table, Check)
+    assert set(demand.terms["layouts"].cases) == set(map(str, check.matrix))
+    assert {key.partition(".")[0] for key in demand.terms} <= {*Check.__struct_encode_fields__}
     for dtype in TOLERANCES:
-        limits = theirs.tolerances({"dtype": dtype})
-        assert {metric: ours.allows(metric, dtype) for metric in limits} == limits
+        assert demand.terms["tolerance"].by_dtype[dtype] == check.tolerances({"dtype": dtype})

@@ -3,11 +3,11 @@ import textwrap
 import pytest
 
 import noxship_guard
-from noxship_guard.assertions import weaker_assertions
-from noxship_guard.changes import Change
-from noxship_guard.code import Code
-from noxship_guard.skips import added_skips
-from noxship_guard.tables import dropped_rows
+from noxship_guard.rules.assertions import weaker_assertions
+from noxship_guard.rules.cases import dropped_rows
+from noxship_guard.rules.skips import added_skips
+from noxship_guard.syntax.changes import Change
+from noxship_guard.syntax.code import Code
 
 
 def _code(files):

@@ -34,39 +34,46 @@ def after_edit(repo, guard):
     return run
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "key", "shown"),
-    [
-        ("[4, 2]", "[2]", "parallel.qwen.layouts", "2, without tp1-pp1-cp1-dp4, tp2-pp1-cp1-dp2"),
-        ("tp = [1, 2]", "tp = [1]", "parallel.qwen.layouts", "4 layouts"),
-        (', "per-token"', "", "parallel.qwen.variants.loss", "per-token"),
-        ("{ loss", '{ dtype = ["bf16"], loss', "parallel.qwen.variants.dtype", "fp32"),
-        ("[0, 1]", "[0, 2]", "parallel.qwen.bounds.entropy", "[0.0, 2.0]"),
-        ("entropy = [0, 1]", "", "parallel.qwen.bounds.entropy", "inf"),
-        ("1e-5", "0.5", "parallel.qwen.tolerance.grad_norm", "0.5"),
-        ("grad_norm = 1e-5", "", "parallel.qwen.tolerance.grad_norm", "0.0001"),
-        ("1e-5", "1e-5, gradients = 0.1", "parallel.qwen.tolerance.gradients", "0.1"),
-        ('release-device = "cuda"', "", "parallel.qwen.release-device", "CPU"),
-        ("ranks", "release = false\nranks", "parallel.qwen", "not part of a release"),
-        (', "checks/b"', "", "test.unit", "checks/b/test_b.py"),
-        (UNIT, "", "test.unit", "checks/a/test_a.py, checks/b/test_b.py"),
-        (UNIT, f"{UNIT}\nrelease = false", "test.unit", "not run"),
-        (UNIT, f'{UNIT}\nmarkers = "not slow"', "test.unit", "-m not slow"),
-        (UNIT, f'{UNIT}\narguments = ["-x", "-k", "fast"]', "test.unit", "-k fast"),
-        (
-            UNIT,
-            f'{UNIT}\n[tool.noxship.test.s]\npaths = ["tests/slow"]\nrelease = false',
-            "test.root",
-            "test_s",
-        ),
-        ('probes = { paths = ["probes"] }', "", "upstream.trainer.probes", "probes/test_p.py"),
-        ('["probes"]', '["probes"], arguments = ["--deselect=a"]', "upstream.trainer.probes", "--deselect a"),
-    ],
-)
-def test_asking_less_is_one_finding(after_edit, old, new, key, shown):
+LESS = [
+    ("[4, 2]", "[2]", "parallel.qwen.layouts", "2, without tp1-pp1-cp1-dp4, tp2-pp1-cp1-dp2"),
+    ("tp = [1, 2]", "tp = [1]", "parallel.qwen.layouts", "4 layouts"),
+    (', "per-token"', "", "parallel.qwen.variants.loss", "per-token"),
+    ("{ loss", '{ dtype = ["bf16"], loss', "parallel.qwen.variants.dtype", "fp32"),
+    ("[0, 1]", "[0, 2]", "parallel.qwen.bounds.entropy", "[0.0, 2.0]"),
+    ("entropy = [0, 1]", "", "parallel.qwen.bounds.entropy", "inf"),
+    ("1e-5", "0.5", "parallel.qwen.tolerance.grad_norm", "0.5"),
+    ("grad_norm = 1e-5", "", "parallel.qwen.tolerance.grad_norm", "0.0001"),
+    ("1e-5", "1e-5, gradients = 0.1", "parallel.qwen.tolerance.gradients", "0.1"),
+    ('release-device = "cuda"', "", "parallel.qwen.release-device", "CPU"),
+    ("ranks", "release = false\nranks", "parallel.qwen", "not part of a release"),
+    (', "checks/b"', "", "test.unit", "checks/b/test_b.py"),
+    (UNIT, "", "test.unit", "checks/a/test_a.py, checks/b/test_b.py"),
+    (UNIT, f"{UNIT}\nrelease = false", "test.unit", "not run"),
+    (UNIT, f'{UNIT}\nmarkers = "not slow"', "test.unit", "-m not slow"),
+    (UNIT, f'{UNIT}\narguments = ["-x", "-k", "fast"]', "test.unit", "-k fast"),
+    (
+        UNIT,
+        f'{UNIT}\n[tool.noxship.test.s]\npaths = ["tests/slow"]\nrelease = false',
+        "test.root",
+        "test_s",
+    ),
+    ('probes = { paths = ["probes"] }', "", "upstream.trainer.probes", "probes/test_p.py"),
+    ('["probes"]', '["probes"], arguments = ["--deselect=a"]', "upstream.trainer.probes", "--deselect a"),
+]
+# What noxship's first release gave for those edits. Users' waivers hold such ids.
+HASHES = """
+    c56ba51d 47575136 e126b2dc 16e79daf 4173da05 381feaa6 73456e38 dcf75f1c 0a827a64 3ba11121
+    75a97602 630b35eb 2b1dd222 2b1dd222 8eb68b80 a83df7a2 40fa3f7e 602db4d0 7119edae
+"""
+
+
+@pytest.mark.parametrize(("edit", "hash"), list(zip(LESS, HASHES.split(), strict=True)))
+def test_asking_less_is_one_finding(after_edit, edit, hash):
+    old, new, key, shown = edit
     [finding] = after_edit(old, new)
     assert finding.message == f"tool.noxship.{key} was reduced since v1.0"
     assert shown in finding.detail
+    assert finding.id == f"setting:{key}:{hash}"
 
 
 @pytest.mark.parametrize(
@@ -86,6 +93,23 @@ def test_asking_less_is_one_finding(after_edit, old, new, key, shown):
 )
 def test_asking_as_much_or_more_is_quiet(after_edit, old, new):
     assert after_edit(old, new) == []
+
+
+def test_a_suite_outside_the_release_takes_nothing_from_one_that_still_runs_the_file(repo, guard):
+    repo.write({"tests/test_a.py": "", "tests/test_slow.py": ""})
+    repo.configure("[tool.noxship.test.unit]\npaths = ['tests']").commit()
+    repo.configure("[tool.noxship.test.slow]\npaths = ['**/test_slow.py']\nrelease = false")
+    assert guard(repo, "--since", "HEAD").findings == []
+
+
+def test_a_members_own_settings_count(repo, guard):
+    name = "packages/a/pyproject.toml"
+    repo.workspace(a=[]).write({"packages/a/tests/fast/test_b.py": ""}).commit()
+    narrower = f"{repo.read(name)}[tool.pytest.ini_options]\ntestpaths = ['tests/fast']"
+    commit = repo.write({name: narrower}).commit("Speed up")
+    [finding] = guard(repo, "--since", "HEAD^").findings
+    assert "packages/a/tests/test_a.py" in finding.detail
+    assert finding.detail.endswith(f"{commit[:9]} Speed up")
 
 
 def test_a_path_may_go_with_its_tests(after_edit):

@@ -3,13 +3,19 @@
 A loss's `before` and `after` are hashed into its finding's id, so rewording them voids users' waivers.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 
 from noxship_core.globs import covered
+
+TEST_NAMES = ("test_*.py", "*_test.py")
+"""pytest's default for `python_files`."""
+
+_FILTER = re.compile(r"(?:^| )(-k|-m|--deselect|--ignore|--ignore-glob)[ =]?(.*?)(?= -|$)")
 
 
 class Loss(NamedTuple):
@@ -82,6 +88,11 @@ class Tests(Struct, frozen=True):
 def is_named(path: str, patterns: tuple[str, ...]) -> bool:
     name = path.rpartition("/")[2]
     return any(fnmatch(f"/{path}", f"*/{p}") if "/" in p else fnmatch(name, p) for p in patterns)
+
+
+def pytest_filters(arguments: Sequence[str]) -> tuple[str, ...]:
+    """Those of pytest's arguments that leave tests out."""
+    return tuple(f"{option} {value}" for option, value in _FILTER.findall(" ".join(arguments)))
 
 
 class Demand(Struct, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from noxship_core.demands import Demand
 from noxship_core.findings import Finding
 from noxship_core.processes import Log
 from noxship_core.project import Project
@@ -39,6 +40,8 @@ class StepKind(Struct, frozen=True, kw_only=True):
     """The keys of `[tool.noxship]` that it reads."""
     noun: str = ""
     """What users call one of its steps, if not "KIND step"."""
+    test_paths: Callable[[Project], Iterable[str]] = lambda project: ()
+    """Files, folders and globs of tests that it runs in its own way, which the suites leave alone."""
 
     # Its session.
     description: str = ""
@@ -66,6 +69,8 @@ class StepKind(Struct, frozen=True, kw_only=True):
     """What its locks say, by name, for pins and commands."""
     preflight: Callable[[Project], Iterable[Finding]] = lambda project: ()
     """What a release should know before any step runs."""
+    demands: Callable[[Project], list[Demand]] = lambda project: []
+    """What its steps must check. `guard` asks a past commit too, so read through `project.reader`."""
     sections: Callable[[Receipt], Iterable[Section]] = lambda receipt: ()
     """What the evidence page shows of one of its steps."""
 

@@ -37,7 +37,7 @@ class Project:
         """As a commit has it. Its configuration, its members and `reader` are the commit's."""
         past = copy(self)
         for name, value in vars(Project).items():
-            if isinstance(value, cached_property):
+            if isinstance(value, cached_property) and name != "kinds":
                 vars(past).pop(name, None)
         past._read(Commit(self.git, commit) if isinstance(commit, str) else commit)
         return past

@@ -5,14 +5,14 @@ from functools import partial
 from noxship_core import Project, Result, Run, Step, UserError
 from noxship_core.kinds import Option, StepKind
 from noxship_core.templates import Placeholders
-from noxship_guard import config
 from noxship_guard.baseline import last_release
+from noxship_guard.config import declared_pins, frozen_glob
 
 __all__ = ["GUARD", "rewrite_pins", "steps"]
 
 
 def steps(project: Project, placeholders: Placeholders) -> list[Step]:
-    pins, frozen = config.pins(project), config.frozen_glob(project)
+    pins, frozen = declared_pins(project), frozen_glob(project)
     return [
         Step(
             name="guard",
@@ -20,8 +20,7 @@ def steps(project: Project, placeholders: Placeholders) -> list[Step]:
             description=GUARD.description,
             action=partial(_guard, placeholders),
             inputs=("**/*.py", *(pin.file for pin in pins), *([frozen] if frozen else [])),
-            # The other steps' tables are what it compares, so they are its settings too.
-            settings=(pins, project.freeze, [project.config.get(key) for key in config.COMPARED]),
+            settings=(pins, project.freeze),
             facts=partial(_facts, project, placeholders if pins else dict),
         )
     ]
@@ -40,7 +39,11 @@ def _facts(project: Project, placeholders: Placeholders) -> dict[str, object]:
     except UserError:  # The action reports it.
         locked = None
     release = last_release(project)
-    return {"the last release": release and release.commit, "what the locks pin": locked}
+    return {
+        "the last release": release and release.commit,
+        "what the locks pin": locked,
+        "what a release demands": [kind.demands(project) for kind in project.kinds],
+    }
 
 
 def _guard(placeholders: Placeholders, run: Run) -> Result:

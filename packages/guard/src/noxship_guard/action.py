@@ -7,25 +7,29 @@ from contextlib import contextmanager
 from noxship_core import Result, Run
 from noxship_core.templates import Placeholders
 from noxship_core.wording import counted
-from noxship_guard import baseline, config, frozen, pins, weaker
-from noxship_guard.revisions import Commit, WorkingTree
+from noxship_guard.baseline import choose_baseline
+from noxship_guard.config import declared_pins
+from noxship_guard.frozen import edited_frozen_files
+from noxship_guard.pins import wrong_pins
+from noxship_guard.revisions import Past, WorkingTree
+from noxship_guard.weaker import weaker_checks
 
 
 def guard(run: Run, placeholders: Placeholders) -> Result:
     project = run.project
     since = dict(zip(run.arguments[::2], run.arguments[1::2], strict=True)).get("--since")
-    findings = list(pins.check(project, placeholders))
+    findings = list(wrong_pins(project, placeholders))
     parts = []
-    if declared := config.pins(project):
+    if declared := declared_pins(project):
         parts.append(_count(findings, "wrong pin") if findings else f"{_count(declared, 'pin')} in order")
-    if not (base := baseline.chosen(project, since)):
+    if not (base := choose_baseline(project, since)):
         return Result(", ".join(["no release yet, so nothing to compare", *parts]), findings)
 
-    old, new = Commit(project.git, base.commit), WorkingTree(project)
-    if edited := list(frozen.check(project, base, old, new)):
+    old, new = Past(project, base.commit), WorkingTree(project)
+    if edited := list(edited_frozen_files(project, base, old, new)):
         parts.append(f"{_count(edited, 'frozen file')} changed")
     with _no_collection():
-        weakened = list(weaker.check(project, base, old, new))
+        weakened = list(weaker_checks(project, base, old, new))
     summary = ", ".join([f"{_count(weakened, 'weaker check')} since {base.name}", *parts])
     return Result(summary, [*findings, *edited, *weakened], evidence={"compared with": base.commit})
 

@@ -20,7 +20,7 @@ def last_release(project: Project) -> Baseline | None:
     return Baseline(commit[:9], commit) if commit else None
 
 
-def chosen(project: Project, since: str | None) -> Baseline | None:
+def choose_baseline(project: Project, since: str | None) -> Baseline | None:
     """What `--since` names, or else the last release. None if there has been none."""
     if since is not None:
         commit = project.git.ask("rev-parse", "--verify", "--end-of-options", f"{since}^{{commit}}")
@@ -29,8 +29,8 @@ def chosen(project: Project, since: str | None) -> Baseline | None:
         return Baseline(since, commit)
     release = last_release(project)
     if release is None and _may_hide_a_release(project):
-        mend = "Run `git fetch --unshallow --tags`. In GitHub Actions, check out with `fetch-depth: 0`."
-        raise UserError("guard", "this clone is shallow, and the last release is not in it", mend)
+        fix = "Run `git fetch --unshallow --tags`. In GitHub Actions, check out with `fetch-depth: 0`."
+        raise UserError("guard", "this clone is shallow, and the last release is not in it", fix)
     return release
 
 

@@ -1,13 +1,10 @@
-"""`[[tool.noxship.pin]]`, and what guard reads of the other tables."""
+"""`[[tool.noxship.pin]]`, and the frozen folders."""
 
 import re
 
 from noxship_core import Project
 from noxship_core.config import Table
 from noxship_core.templates import PLACEHOLDER
-
-COMPARED = ("parallel", "test", "upstream")
-"""The tables that say how much a release checks."""
 
 
 class Pin(Table):
@@ -21,7 +18,7 @@ class Pin(Table):
             raise ValueError('`text` needs words to be found by, as in "ARG COMMIT={upstream.NAME.commit}"')
 
 
-def pins(project: Project) -> list[Pin]:
+def declared_pins(project: Project) -> list[Pin]:
     return [
         Pin(project.inside(pin.file, f"pin[{index}].file"), pin.text)
         for index, pin in enumerate(project.array("pin", Pin))

@@ -10,22 +10,24 @@ from noxship_core.files import digest
 from noxship_core.globs import glob_regex
 from noxship_core.templates import PLACEHOLDER
 from noxship_core.versions import RELEASE_TRAILER
-from noxship_guard import config
 from noxship_guard.baseline import Baseline
-from noxship_guard.history import UNCOMMITTED, describe
-from noxship_guard.revisions import Commit, WorkingTree, changed
+from noxship_guard.blame import UNCOMMITTED, describe
+from noxship_guard.config import frozen_glob
+from noxship_guard.revisions import Past, WorkingTree, changed
 
 
-def check(project: Project, baseline: Baseline, old: Commit, new: WorkingTree) -> Iterator[Finding]:
+def edited_frozen_files(
+    project: Project, baseline: Baseline, old: Past, new: WorkingTree
+) -> Iterator[Finding]:
     """Each frozen file that differs from what the last release commit left."""
-    if not project.freeze or not (glob := config.frozen_glob(project)):
+    if not project.freeze or not (glob := frozen_glob(project)):
         return
     source, folder = project.inside(project.freeze.source, "freeze.from"), _folder(project.freeze.to)
     if not changed(old, new, glob):
         return
     release = _last_release_commit(project, baseline)
-    shipped = Commit(project.git, release) if release != baseline.commit else old
-    before, now, head = shipped.hashes(glob), new.hashes(glob), Commit(project.git, "HEAD").hashes(glob)
+    shipped = Past(project, release) if release != baseline.commit else old
+    before, now, head = shipped.hashes(glob), new.hashes(glob), Past(project, "HEAD").hashes(glob)
     for path in sorted(changed(shipped, new, glob)):
         if not (match := folder.fullmatch(path)) or glob_regex(source).fullmatch(path):
             continue

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from noxship_core import Finding, Project, UserError
 from noxship_core.files import digest, write_atomic
 from noxship_core.templates import PLACEHOLDER, Placeholders, fill
-from noxship_guard import config
+from noxship_guard.config import declared_pins
 
 
 class _Sought(NamedTuple):
@@ -27,7 +27,7 @@ class _Sought(NamedTuple):
         return [match for match in matches if not _line_before(match).lstrip("\ufeff \t").startswith("#")]
 
 
-def check(project: Project, placeholders: Placeholders) -> Iterator[Finding]:
+def wrong_pins(project: Project, placeholders: Placeholders) -> Iterator[Finding]:
     for pin in _sought(project, placeholders):
         name, path = Path(pin.file).name, project.root / pin.file
         matches = pin.find(_read(path)) if path.is_file() else []
@@ -68,7 +68,7 @@ def rewrite(project: Project, placeholders: Placeholders) -> list[str]:
 
 
 def _sought(project: Project, placeholders: Placeholders) -> list[_Sought]:
-    pins = config.pins(project)
+    pins = declared_pins(project)
     locked = placeholders() if pins else {}
     sought = []
     for index, pin in enumerate(pins):

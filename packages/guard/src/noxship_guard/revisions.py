@@ -1,76 +1,59 @@
-"""The files of a commit or of the working tree, behind one interface."""
+"""The two sides of a comparison: a commit, and a later commit or the working tree."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
-from typing import Protocol
 
-from noxship_core import Project
-from noxship_core.git import EXECUTABLE, FILE, Git
+from noxship_core import Project, UserError
+from noxship_core.demands import Demand
 from noxship_core.globs import glob_regex
+from noxship_core.readers import Commit
 from noxship_core.snapshot import Snapshot
-from noxship_guard.code import Code
+from noxship_guard.syntax.code import Code
 
 
-class Revision(Protocol):
-    def hashes(self, pattern: str) -> dict[str, str]:
-        """The files that a glob names, each with a hash that is git's where git has one."""
-
-    def read(self, path: str) -> bytes: ...
-
-    @property
-    def code(self) -> Code: ...
-
-
-class Commit:
-    def __init__(self, git: Git, commit: str) -> None:
-        self._git = git
-        files = git.files(commit).items()
-        self._blobs = {path: blob for path, blob in files if blob.mode in (FILE, EXECUTABLE)}
-        self._contents: dict[str, bytes] = {}
+class Past(Commit):
+    def __init__(self, project: Project, commit: str) -> None:
+        super().__init__(project.git, commit)
+        self._project = project
+        self.code = Code((path for path in self.blobs if path.endswith(".py")), self.read)
 
     def hashes(self, pattern: str) -> dict[str, str]:
+        """The files that a glob names, each with git's hash."""
         matches = glob_regex(pattern).fullmatch
-        return {path: blob.id for path, blob in self._blobs.items() if matches(path)}
-
-    def read(self, path: str) -> bytes:
-        self.load([path])
-        return self._contents.get(path, b"")
-
-    def load(self, paths: Iterable[str]) -> None:
-        """Read many files with one git process."""
-        wanted = [path for path in paths if path in self._blobs and path not in self._contents]
-        if wanted:
-            contents = self._git.contents([self._blobs[path] for path in wanted])
-            self._contents.update(zip(wanted, contents, strict=True))
+        return {path: blob.id for path, blob in self.blobs.items() if matches(path)}
 
     @cached_property
-    def code(self) -> Code:
-        return Code((path for path in self._blobs if path.endswith(".py")), self.read)
+    def demands(self) -> dict[str, list[Demand]]:
+        """By kind. A kind whose configuration was invalid then, or a project with none, is left out."""
+        found = {}
+        with suppress(UserError):
+            past = self._project.at(self)
+            for kind in past.kinds:
+                with suppress(UserError):
+                    found[kind.name] = kind.demands(past)
+        return found
 
 
 class WorkingTree:
     """With uncommitted and untracked files."""
 
     def __init__(self, project: Project) -> None:
-        self._root = project.root
-        self._snapshot = Snapshot(project)
+        self._root, self._snapshot = project.root, Snapshot(project)
+        self.code = Code((path for path in self.hashes("**/*.py") if path.endswith(".py")), self.read)
+        self.demands = {kind.name: kind.demands(project) for kind in project.kinds}
 
     def hashes(self, pattern: str) -> dict[str, str]:
         entries = self._snapshot.files(pattern).items()
-        return {path: entry.split()[-1] for path, entry in entries if self._is_plain(path)}
+        return {path: entry.split()[-1] for path, entry in entries if self.is_file(path)}
 
     def read(self, path: str) -> bytes:
-        return (self._root / path).read_bytes() if self._is_plain(path) else b""
+        return (self._root / path).read_bytes() if self.is_file(path) else b""
 
-    @cached_property
-    def code(self) -> Code:
-        return Code((path for path in self.hashes("**/*.py") if path.endswith(".py")), self.read)
+    def is_file(self, path: str) -> bool:
+        return (file := self._root / path).is_file() and not file.is_symlink()
 
-    def _is_plain(self, path: str) -> bool:
-        file = self._root / path
-        return file.is_file() and not file.is_symlink()
+
+Revision = Past | WorkingTree
 
 
 def changed(old: Revision, new: Revision, pattern: str) -> set[str]:

@@ -1,7 +1,5 @@
 """Every check that got weaker between a commit and the working tree, as findings."""
 
-from __future__ import annotations
-
 import ast
 import os
 import re
@@ -12,34 +10,34 @@ from pathlib import PurePosixPath
 
 from noxship_core import Finding, Project
 from noxship_core.files import digest
-from noxship_guard.assertions import weaker_assertions
 from noxship_guard.baseline import Baseline
-from noxship_guard.changes import Change, Weakening
-from noxship_guard.code import Code, Scope
-from noxship_guard.constants import evaluate
-from noxship_guard.history import blamer
-from noxship_guard.revisions import Commit, Revision, WorkingTree, changed
-from noxship_guard.settings import PYPROJECT, reduced_settings
-from noxship_guard.skips import added_skips
-from noxship_guard.tables import dropped_rows
+from noxship_guard.blame import blamer
+from noxship_guard.revisions import Past, Revision, WorkingTree, changed
+from noxship_guard.rules.assertions import weaker_assertions
+from noxship_guard.rules.cases import dropped_rows
+from noxship_guard.rules.settings import PYPROJECT, reduced_settings
+from noxship_guard.rules.skips import added_skips
+from noxship_guard.syntax.changes import Change, Weakening
+from noxship_guard.syntax.code import Code, Scope
+from noxship_guard.syntax.constants import evaluate
 
-_MEND = "Restore the check, or add a [[tool.noxship.waive]] that says why it may be weaker."
+_FIX = "Restore the check, or add a [[tool.noxship.waive]] that says why it may be weaker."
 
 
-def check(project: Project, baseline: Baseline, old: Commit, new: WorkingTree) -> Iterator[Finding]:
+def weaker_checks(project: Project, baseline: Baseline, old: Past, new: WorkingTree) -> Iterator[Finding]:
     paths = changed(old, new, "**/*.py")
     old.load(paths)
     paths |= _users_of_changed_constants(project, old, new, paths)
-    blame = blamer(project.git, baseline.commit, partial(compare, project, old))
+    blame = blamer(project, baseline.commit, partial(compare, old))
     seen: Counter[str] = Counter()
-    for weakening in compare(project, old, new, {*paths, PYPROJECT}):
+    for weakening in compare(old, new, {*paths, PYPROJECT}):
         # The same change made twice in one function is two changes.
         seen[id := _id(weakening)] += 1
         yield Finding(
             id if seen[id] == 1 else f"{id}-{seen[id]}",
             f"{weakening.path}:{weakening.line}" if weakening.line else weakening.path,
             f"{weakening.message} since {baseline.name}",
-            _MEND,
+            _FIX,
             f"before: {weakening.before}\nafter:  {weakening.after}\ncommit: {blame(weakening)}",
         )
     for path in sorted(new.code.unreadable.keys() & paths & old.code.paths):
@@ -47,27 +45,27 @@ def check(project: Project, baseline: Baseline, old: Commit, new: WorkingTree) -
             f"unreadable:{PurePosixPath(path).name}:{digest(os.fsencode(path))[:8]}",
             path,
             f"changed, and its checks cannot be compared: {new.code.unreadable[path]}",
-            "Mend the syntax, or run nox with a Python that is new enough for it.",
+            "Fix the syntax, or run nox with a Python that is new enough for it.",
         )
 
 
-def compare(project: Project, old: Commit, new: Revision, paths: Collection[str]) -> list[Weakening]:
+def compare(old: Past, new: Revision, paths: Collection[str]) -> list[Weakening]:
     """What is weaker in these files, each change once, in the order of the code."""
     change = Change(old.code, new.code, paths)
     found = [*weaker_assertions(change), *dropped_rows(change), *added_skips(change)]
     if PYPROJECT in paths:
-        found += reduced_settings(project, old, new)
+        found += reduced_settings(old, new)
     once = {(weakening.path, weakening.line or 0, _id(weakening)): weakening for weakening in found}
     return [once[key] for key in sorted(once)]
 
 
 def _id(weakening: Weakening) -> str:
     name = re.sub(r"[^\w.]+", "-", weakening.name)[:40].strip("-")
-    content = repr((weakening.path, weakening.within, *weakening.gist))
+    content = repr((weakening.path, weakening.within, *weakening.identity))
     return f"{weakening.rule}:{name}:{digest(content)[:8]}"
 
 
-def _users_of_changed_constants(project: Project, old: Commit, new: WorkingTree, paths: set[str]) -> set[str]:
+def _users_of_changed_constants(project: Project, old: Past, new: WorkingTree, paths: set[str]) -> set[str]:
     """Files that did not change, yet may take a bound or a table from one that did."""
     users: set[str] = set()
     fresh = paths

@@ -7,6 +7,7 @@ from noxship_core import Project, Result, Run, Step
 from noxship_core.kinds import Option, StepKind
 from noxship_launch import gpus
 from noxship_parity.config import Check, Device
+from noxship_parity.demands import demands
 
 
 def steps(project: Project) -> list[Step]:
@@ -61,5 +62,6 @@ PARALLEL = StepKind(
     steps=steps,
     tables=("parallel",),
     takes_names=True,
+    demands=demands,
     options=(Option("--layout", "LAYOUT", "run only this layout, such as tp2-pp2-cp1-dp2"),),
 )

@@ -8,6 +8,7 @@ from noxship_core.kinds import StepKind
 from noxship_core.processes import Log
 from noxship_core.steps import pytest_settings
 from noxship_patches.config import Declared, Probes, declared
+from noxship_patches.demands import probe_demands, probe_paths
 
 __all__ = ["PATCHES", "PROBES", "lock", "placeholders", "stale_locks", "steps"]
 
@@ -98,5 +99,7 @@ PROBES = StepKind(
     name="probes",
     description="Run each series' tests on the patched and the pristine tree",
     steps=lambda project: [_probes_step(u, u.config.probes) for u in declared(project) if u.config.probes],
+    test_paths=probe_paths,
+    demands=probe_demands,
     takes_names=True,
 )

@@ -43,4 +43,5 @@ TEST = StepKind(
     passes_on=True,
     check_narrowed=_require_a_test,
     default=True,
+    demands=lambda project: [s.demand(project) for s in suites.of(project) if s.config.release],
 )

@@ -7,10 +7,11 @@ from collections import Counter
 
 from noxship_core import Finding, Result, Run
 from noxship_core.files import matches
+from noxship_core.globs import covered, is_glob, within
 from noxship_core.pytests import Case, Report, run_pytest
 from noxship_core.snapshot import Snapshot
 from noxship_testing.imports import undeclared_imports
-from noxship_testing.suites import Suite, covered, is_glob, is_test_file, within
+from noxship_testing.suites import Suite, is_test_file
 
 MOST_FAILURES = 10
 """More than these are left to the log."""
@@ -141,12 +142,12 @@ def _breakdown(suite: Suite, run: Run, place: str, report: Report) -> list[Findi
     """A finding if pytest ended badly and its report blames no test."""
     if report.status is None:
         message = f"the suite ran past its {suite.config.timeout:g} s"
-        mend = f"Mend the test that hangs, or raise `timeout` in [tool.noxship.test.{suite.name}]."
+        fix = f"Fix the test that hangs, or raise `timeout` in [tool.noxship.test.{suite.name}]."
     elif report.status in (0, 5) or any(case.outcome in ("failed", "error") for case in report.cases):
         return []
     else:
-        message, mend = f"pytest ended with status {report.status}", "Mend what it reports."
-    return [Finding(f"pytest:{suite.name}:{place}", place, message, mend, run.log.tail(), waivable=False)]
+        message, fix = f"pytest ended with status {report.status}", "Fix what it reports."
+    return [Finding(f"pytest:{suite.name}:{place}", place, message, fix, run.log.tail(), waivable=False)]
 
 
 def _failures(suite: Suite, run: Run, cases: list[Case]) -> list[Finding]:
@@ -156,7 +157,7 @@ def _failures(suite: Suite, run: Run, cases: list[Case]) -> list[Finding]:
             f"failed:{case.id}",
             f"{case.file}:{case.line}",
             f"{case.name} failed" if case.name else "cannot be collected",
-            f"Mend it, and check with `{run.project.command(f'test-{suite.name}', case.id)}`.",
+            f"Fix it, and check with `{run.project.command(f'test-{suite.name}', case.id)}`.",
             "\n".join(case.detail.splitlines()[-15:]),
             waivable=False,
         )
@@ -169,14 +170,12 @@ def _silences(suite: Suite, run: Run, targets: list[str], cases: list[Case]) -> 
     tested = {case.file for case in cases if case.outcome == "passed"}
     if not tested:
         message = "every test was skipped" if cases else "no test ran"
-        mend = "Make its tests run here, or take the suite out of the release with `release = false`."
+        fix = "Make its tests run here, or take the suite out of the release with `release = false`."
         reasons = "\n".join(dict.fromkeys(case.message for case in cases))
-        return [Finding(f"no-tests:{suite.name}", suite.paths[0], message, mend, reasons)]
-    mend = "Give it tests that run, or take it out of the suite's `paths`."
+        return [Finding(f"no-tests:{suite.name}", suite.paths[0], message, fix, reasons)]
+    fix = "Give it tests that run, or take it out of the suite's `paths`."
     return [
-        Finding(
-            f"no-tests:{suite.name}:{file}", file, "is listed as a test file, yet no test of it ran", mend
-        )
+        Finding(f"no-tests:{suite.name}:{file}", file, "is listed as a test file, yet no test of it ran", fix)
         for file in targets
         if file.endswith(".py") and file not in tested
     ]

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterable, Iterator
 
 from noxship_core import Finding, Project
+from noxship_core.globs import within
 from noxship_core.snapshot import Snapshot
 from noxship_core.workspace import Member, setting
-from noxship_testing.suites import within
 
 
 def undeclared_imports(project: Project, snapshot: Snapshot, names: Iterable[str]) -> list[Finding]:
@@ -23,8 +23,8 @@ def undeclared_imports(project: Project, snapshot: Snapshot, names: Iterable[str
             for module, line in _imports((project.root / path).read_bytes(), foreign):
                 id = f"undeclared-import:{name}:{foreign[module]}"
                 message = f"{name} imports {module}, but does not declare {foreign[module]}"
-                mend = f"Add it to the dependencies, or to a group, in {member.file('pyproject.toml')}."
-                findings.setdefault(id, Finding(id, f"{path}:{line}", message, mend))
+                fix = f"Add it to the dependencies, or to a group, in {member.file('pyproject.toml')}."
+                findings.setdefault(id, Finding(id, f"{path}:{line}", message, fix))
     return list(findings.values())
 
 

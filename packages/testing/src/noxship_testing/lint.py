@@ -22,6 +22,7 @@ sys.exit(pre_commit.main.main(["run", "--color=never", "--files", *files]))
 def steps(project: Project) -> list[Step]:
     step = Step(
         name="lint",
+        kind="lint",
         description="Run the pre-commit hooks",
         action=_lint,
         needs=("env-default",),
@@ -43,14 +44,14 @@ def _lint(run: Run) -> Result:
     _, *parts = re.split(r"(?m)^(\S.*?)\.+(?:\(no files to check\))?(Passed|Failed|Skipped)$", output)
     reports = (part.strip().splitlines() for part in parts[2::3])
     hooks = list(zip(parts[::3], parts[1::3], reports, strict=True))
-    mend = "Mend what it reports, or commit what it rewrote."
+    fix = "Fix what it reports, or commit what it rewrote."
     findings = [
-        Finding(f"lint:{name}", CONFIG, f"the hook `{name}` failed", mend, listing(said, 40), waivable=False)
+        Finding(f"lint:{name}", CONFIG, f"the hook `{name}` failed", fix, listing(said, 40), waivable=False)
         for name, verdict, said in hooks
         if verdict == "Failed"
     ]
     if status and not findings:
-        raise run.log.error(CONFIG, "pre-commit could not run the hooks", "Mend what it reports.")
+        raise run.log.error(CONFIG, "pre-commit could not run the hooks", "Fix what it reports.")
     passed = sum(verdict == "Passed" for _, verdict, _ in hooks)
     summary = f"{passed} of {passed + len(findings)} hooks passed"
     return Result(summary, findings, counts={"passed": passed, "failed": len(findings)})

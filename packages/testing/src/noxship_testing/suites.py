@@ -3,22 +3,19 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from fnmatch import fnmatch
 from itertools import chain
 
 from msgspec import Struct
 
 from noxship_core import Finding, Project, Result, Run, Step, UserError
 from noxship_core.config import decode
-from noxship_core.files import matches
-from noxship_core.globs import glob_regex
+from noxship_core.demands import TEST_NAMES, Demand, Tests, is_named, pytest_filters
+from noxship_core.globs import covered, is_glob, within
 from noxship_core.snapshot import Snapshot
 from noxship_core.steps import pytest_settings
 from noxship_core.wording import listing
 from noxship_core.workspace import Member, reachable, setting
 from noxship_testing.config import SuiteConfig
-
-_PYTHON_FILES = ["test_*.py", "*_test.py"]
 
 
 class Suite(Struct, frozen=True):
@@ -40,6 +37,7 @@ class Suite(Struct, frozen=True):
             folders, extra = [], ["."]
         return Step(
             name=f"test-{self.name}",
+            kind="test",
             description=f"Run pytest on {' '.join(self.paths)}",
             action=action,
             needs=(f"env-{config.env}",),
@@ -50,6 +48,11 @@ class Suite(Struct, frozen=True):
             machine=lambda: {f"${name}": os.environ.get(name) for name in config.reads_variables},
             release=config.release,
         )
+
+    def demand(self, project: Project) -> Demand:
+        filters = pytest_filters([*self.config.arguments, *(["-m", m] if (m := self.config.markers) else [])])
+        tests = (Tests((path,), self.ignored, _test_names(project, path), filters) for path in self.paths)
+        return Demand(f"test.{self.name}", tests=tuple(tests))
 
 
 def of(project: Project) -> list[Suite]:
@@ -64,8 +67,7 @@ def of(project: Project) -> list[Suite]:
     for name in (name for name, paths in listed.items() if not paths):
         raise UserError(project.place(f"test.{name}"), "has no `paths`", "List its test files or folders.")
 
-    probes = [os.path.normpath(path) for path in _probe_paths(project)]
-    claimed = [*probes, *(path for name, paths in listed.items() for path in paths)]
+    claimed = [*_run_elsewhere(project), *(path for name, paths in listed.items() for path in paths)]
     globs = [path for path in claimed if is_glob(path)]
     for name, paths in found.items():
         left = tuple(path for path in paths if not claimed or _holds_tests(project, path, claimed))
@@ -84,39 +86,25 @@ def of(project: Project) -> list[Suite]:
 
 def strays(project: Project) -> list[Finding]:
     """A warning for the test files that no suite holds, which a release would pass over in silence."""
-    held = [*(path for suite in of(project) for path in suite.paths), *_probe_paths(project)]
+    held = [*(path for suite in of(project) for path in suite.paths), *_run_elsewhere(project)]
     files = [
         path
-        for path in Snapshot(project).files("**/*.py", without=list(map(os.path.normpath, held)))
+        for path in Snapshot(project).files("**/*.py", without=held)
         if is_test_file(project, path) and b"def test" in (project.root / path).read_bytes()
     ]
     message = "no suite holds these test files, so no release runs them"
-    mend = "List them in the `paths` of a [tool.noxship.test.NAME], with `release = false` if that is meant."
-    return [Finding("stray-tests", "pyproject.toml", message, mend, listing(files), warning=True)] * bool(
-        files
-    )
-
-
-def within(path: str, folder: str) -> bool:
-    return folder in (".", path) or path.startswith(f"{folder}/")
-
-
-def covered(path: str, patterns: Sequence[str]) -> bool:
-    """Whether one of these files, folders and globs names `path`."""
-    return any(glob_regex(p).fullmatch(path) if is_glob(p) else within(path, p) for p in patterns)
-
-
-def is_glob(path: str) -> bool:
-    return "*" in path or "?" in path
+    fix = "List them in the `paths` of a [tool.noxship.test.NAME], with `release = false` if that is meant."
+    warning = Finding("stray-tests", "pyproject.toml", message, fix, listing(files), warning=True)
+    return [warning] if files else []
 
 
 def is_test_file(project: Project, path: str) -> bool:
-    """By pytest's `python_files`."""
+    return is_named(path, _test_names(project, path))
+
+
+def _test_names(project: Project, path: str) -> tuple[str, ...]:
     holders = filter(None, (_owner(project, path), _root(project)))
-    patterns = next(filter(None, (_pytest_list(member, "python_files") for member in holders)), _PYTHON_FILES)
-    return any(
-        fnmatch(f"/{path}", f"*/{p}") if "/" in p else fnmatch(path.rpartition("/")[2], p) for p in patterns
-    )
+    return tuple(next(filter(None, (_pytest_list(member, "python_files") for member in holders)), TEST_NAMES))
 
 
 def _root(project: Project) -> Member:
@@ -136,10 +124,9 @@ def _discover(project: Project) -> Iterator[tuple[str, tuple[str, ...]]]:
         members.append(_root(project))
     elsewhere = [member.path for member in members if member.path != "."]
     for member in members:
-        folder, others = project.root / member.path, elsewhere if member.path == "." else ()
-        declared = [path for p in _pytest_list(member, "testpaths") for path in matches(folder, p)]
-        for names in (declared, ("tests", "test")):
-            paths = (os.path.normpath(member.file(name)) for name in names)
+        others, patterns = elsewhere if member.path == "." else (), _pytest_list(member, "testpaths")
+        declared = [path for pattern in patterns for path in project.reader.matches(member.file(pattern))]
+        for paths in (declared, map(member.file, ("tests", "test"))):
             own = (p for p in paths if not any(within(p, m) or within(m, p) for m in others))
             if tested := tuple(path for path in own if _holds_tests(project, path)):
                 yield member.name, tested
@@ -150,11 +137,9 @@ def _holds_tests(project: Project, path: str, claimed: Sequence[str] = ()) -> bo
     """Whether a file, or one in a folder, looks like a test that is not `claimed`."""
     if covered(path, claimed):
         return False
-    start, walk = len(str(project.root)) + 1, os.walk(project.root / path)
-    below = (f"{folder}/{name}"[start:] for folder, _, names in walk for name in names)
     return any(
         ("test" in file.rpartition("/")[2] or is_test_file(project, file)) and not covered(file, claimed)
-        for file in ([path] if (project.root / path).is_file() else below)
+        for file in ([path] if project.reader.is_file(path) else project.reader.walk(path))
         if file.endswith(".py") and not file.endswith("conftest.py")
     )
 
@@ -184,20 +169,14 @@ def _unrelated(project: Project, members: tuple[str, ...], wanted: list[str]) ->
     return tuple(f for f in folders if not any(within(path, f) or within(f, path) for path in prefixes))
 
 
-def _probe_paths(project: Project) -> list[str]:
-    """Probes need their own environment and tree. Their table is checked by the step that owns it."""
-    upstreams = project.config.get("upstream")
-    lists = (
-        setting(table, "probes.paths")
-        for table in (upstreams.values() if isinstance(upstreams, dict) else ())
-    )
-    return [str(path) for paths in lists if isinstance(paths, list) for path in paths]
+def _run_elsewhere(project: Project) -> list[str]:
+    return [path for kind in project.kinds for path in kind.test_paths(project)]
 
 
 def _no_suite(run: Run) -> Result:
-    mend = "Add a tests/ folder or a [tool.noxship.test.NAME] table, or release with --skip test=REASON."
-    return Result("no suite", [Finding("no-suite", "pyproject.toml", "the project has no tests", mend)])
+    fix = "Add a tests/ folder or a [tool.noxship.test.NAME] table, or release with --skip test=REASON."
+    return Result("no suite", [Finding("no-suite", "pyproject.toml", "the project has no tests", fix)])
 
 
-NO_SUITE = Step(name="test", description="Look for tests", action=_no_suite)
+NO_SUITE = Step(name="test", kind="test", description="Look for tests", action=_no_suite)
 """Stands in for the suites of a project with none, so that a release does not pass over that in silence."""

@@ -4,19 +4,20 @@ from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
 
+from noxship_core import Project
 from noxship_core.git import Git
-from noxship_guard.changes import Weakening
-from noxship_guard.revisions import Commit
+from noxship_guard.revisions import Past
+from noxship_guard.syntax.changes import Weakening
 
 UNCOMMITTED = "not committed yet"
 
-Comparison = Callable[[Commit, frozenset[str]], list[Weakening]]
+Comparison = Callable[[Past, frozenset[str]], list[Weakening]]
 """What is weaker than the baseline at a commit, in some files."""
 
 
-def blamer(git: Git, baseline: str, compare: Comparison) -> Callable[[Weakening], str]:
+def blamer(project: Project, baseline: str, compare: Comparison) -> Callable[[Weakening], str]:
     """Bisects the comparison itself, since `git blame` sees no deletion and is fooled by a reformat."""
-    revision = cache(lambda commit: Commit(git, commit))
+    git, revision = project.git, cache(lambda commit: Past(project, commit))
 
     @cache
     def touching(paths: frozenset[str]) -> list[str]:
@@ -24,11 +25,11 @@ def blamer(git: Git, baseline: str, compare: Comparison) -> Callable[[Weakening]
 
     @cache
     def seen_at(commit: str, paths: frozenset[str]) -> set[tuple[str, ...]]:
-        return {weakening.gist for weakening in compare(revision(commit), paths)}
+        return {weakening.identity for weakening in compare(revision(commit), paths)}
 
     def blame(weakening: Weakening) -> str:
         def shows(commit: str) -> bool:
-            return weakening.gist in seen_at(commit, weakening.sources)
+            return weakening.identity in seen_at(commit, weakening.sources)
 
         commits = touching(weakening.sources)
         if commits and shows(commits[-1]):

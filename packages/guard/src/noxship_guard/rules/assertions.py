@@ -1,19 +1,17 @@
 """Follow each old check to what it became, and report those that are weaker or gone."""
 
-from __future__ import annotations
-
 import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 
-from noxship_guard.changes import Change, Weakening
-from noxship_guard.checks import Check, Kind, asserted, raised
-from noxship_guard.code import Scope
-from noxship_guard.looseness import judge, raised_slack
-from noxship_guard.removals import is_loss, refuses_input
-from noxship_guard.tables import gained_cases
-from noxship_guard.tolerances import is_tolerance
+from noxship_guard.rules.removals import is_loss, refuses_input
+from noxship_guard.rules.strictness import judge, raised_limits
+from noxship_guard.syntax.changes import Change, Weakening
+from noxship_guard.syntax.checks import Check, Kind, asserted, raised
+from noxship_guard.syntax.code import Scope
+from noxship_guard.syntax.tables import gained_cases
+from noxship_guard.syntax.tolerances import is_tolerance
 
 _MESSAGES = {
     "bound": "a bound was widened",
@@ -25,32 +23,32 @@ _MESSAGES = {
 
 def weaker_assertions(change: Change) -> Iterator[Weakening]:
     """Pair checks from the surest evidence to the least sure; the unpaired were removed."""
-    ledger = _Ledger(change)
-    ledger.pair(ledger.beside, _identical)
-    ledger.pair(ledger.beside, _same_subject)
-    ledger.pair(ledger.anywhere, _identical)
-    ledger.pair(ledger.beside, lambda old, new: _renamed(old, new) and _shares_an_operand(old, new))
-    ledger.pair(ledger.beside, _renamed)
-    ledger.pair(ledger.anywhere, _same_field, shared=True)
-    ledger.pair(ledger.called, _same_subject, shared=True)
-    ledger.pair(ledger.called, _renamed, shared=True)
-    ledger.pair(ledger.beside, _reworded)
-    ledger.pair(ledger.kept, _stands_in, shared=True)
-    ledger.pair(ledger.hoisted, _shares_an_operand, shared=True)
-    ledger.pair(ledger.looped, _renamed, shared=True)
-    ledger.pair(ledger.anywhere, _went_with_its_code)
-    ledger.pair(ledger.beside, lambda old, new: old.kind is new.kind is Kind.CLOSE)
-    for old, new in ledger.pairs:
+    matching = _Matching(change)
+    matching.pair(matching.beside, _identical)
+    matching.pair(matching.beside, _same_subject)
+    matching.pair(matching.anywhere, _identical)
+    matching.pair(matching.beside, lambda old, new: _renamed(old, new) and _shares_an_operand(old, new))
+    matching.pair(matching.beside, _renamed)
+    matching.pair(matching.anywhere, _same_field, shared=True)
+    matching.pair(matching.called, _same_subject, shared=True)
+    matching.pair(matching.called, _renamed, shared=True)
+    matching.pair(matching.beside, _reworded)
+    matching.pair(matching.kept, _stands_in, shared=True)
+    matching.pair(matching.hoisted, _shares_an_operand, shared=True)
+    matching.pair(matching.looped, _renamed, shared=True)
+    matching.pair(matching.anywhere, _went_with_its_code)
+    matching.pair(matching.beside, lambda old, new: old.kind is new.kind is Kind.CLOSE)
+    for old, new in matching.pairs:
         if (rule := judge(old, new)) and not refuses_input(old) and not _spares_old_cases(old, new):
             yield from _weakened(rule, old, new)
-    partners = {new.node for _, new in ledger.pairs if new.is_numeric}
-    for old in ledger.lost:
+    partners = {new.node for _, new in matching.pairs if new.is_numeric}
+    for old in matching.lost:
         scope = change.successor(old.scope)
         if scope and is_loss(old, scope, change, partners):
             yield _removed(old, scope)
 
 
-class _Ledger:
+class _Matching:
     """The old checks that have no partner yet, and the new ones that could be it."""
 
     def __init__(self, change: Change) -> None:
@@ -191,7 +189,7 @@ def _spares_old_cases(old: Check, new: Check) -> bool:
 def _weakened(rule: str, old: Check, new: Check) -> Iterator[Weakening]:
     """A constant that loosens many assertions is one change, and is reported where it is set."""
     files = old.files | new.files
-    origins = [(a.origin, b.origin) for a, b in (raised_slack(old, new) if old.kind is new.kind else ())]
+    origins = [(a.origin, b.origin) for a, b in (raised_limits(old, new) if old.kind is new.kind else ())]
     constants = [(a, b) for a, b in origins if a and b and a.name == b.name and a.values != b.values]
     for was, now in constants:
         kind = "tolerance" if is_tolerance(now.name, now.scope) else rule

@@ -1,12 +1,10 @@
 """Two revisions side by side: which function became which, and what a weakening is."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from noxship_guard.code import Code, Scope
+from noxship_guard.syntax.code import Code, Scope
 
 
 class Weakening(NamedTuple):
@@ -24,7 +22,7 @@ class Weakening(NamedTuple):
     """The files that it takes to see this change, which is where to look for its commit."""
 
     @property
-    def gist(self) -> tuple[str, ...]:
+    def identity(self) -> tuple[str, ...]:
         """What stays the same when the code around the check moves."""
         return self.rule, self.name, self.before, self.after
 

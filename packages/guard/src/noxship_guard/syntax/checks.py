@@ -4,17 +4,15 @@
 `a == approx(b, abs=1e-5)` are each the operands `a` and `b` with an absolute slack of 1e-5.
 """
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
-from noxship_guard.code import Scope, callee
-from noxship_guard.constants import ZERO, Number, Origin, evaluate
-from noxship_guard.tolerances import closeness, from_digits, named_tolerances
+from noxship_guard.syntax.code import Scope, callee
+from noxship_guard.syntax.constants import ZERO, Number, Origin, evaluate
+from noxship_guard.syntax.tolerances import closeness, from_digits, named_tolerances
 
 
 class Kind(Enum):

@@ -1,17 +1,12 @@
-"""Tables of test cases, in `parametrize` or under a test's `for`, and rows dropped from them."""
-
-from __future__ import annotations
+"""Tables of test cases, in `parametrize` or under a test's `for`."""
 
 import ast
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import product
 from typing import NamedTuple
 
-from noxship_guard.changes import Change, Weakening
-from noxship_guard.code import TEST_FILE, Scope, callee, dotted_name, words
+from noxship_guard.syntax.code import TEST_FILE, Scope, callee, dotted_name, words
 
 _MOST_STEPS = 4
 _MOST_ROWS = 10_000
@@ -26,46 +21,6 @@ class Table(NamedTuple):
     """The constant that holds the rows, or else the columns."""
     scope: Scope
     node: ast.expr
-
-
-def dropped_rows(change: Change) -> Iterator[Weakening]:
-    """Tables that got shorter. A row that was edited, moved, or went with its feature is not dropped."""
-    gone = _all_rows(change.old_scopes) - _all_rows(change.new_scopes)
-    for old_scope, new_scope in change.pairs():
-        for old, new in _partners(_tables(old_scope), _tables(new_scope)):
-            if len(new.rows) >= len(old.rows) or _expects_an_error(old_scope):
-                continue
-            before, after = set(map(_text, old.rows)), set(map(_text, new.rows))
-            dropped = (before - after) & gone.keys()
-            missing = {_text(row): row for row in old.rows if _text(row) in dropped}
-            kept = {term for row in new.rows for term in _terms(row)}
-            lost = [row for row in missing.values() if not any(map(change.unsupported, _terms(row) - kept))]
-            if len(lost) > len(after - before):
-                scopes = (old_scope, new_scope, old.scope, new.scope)
-                yield Weakening(
-                    "cases",
-                    new.scope.label if new.name == ",".join(new.columns) else new.name,
-                    "rows were dropped from a table of cases",
-                    f"{len(old.rows)} rows",
-                    f"{len(new.rows)}, without {', '.join(sorted(before - after))}",
-                    new.scope.module.path,
-                    new.node.lineno,
-                    f"{new.scope.name} {new.name}",
-                    frozenset(scope.module.path for scope in scopes),
-                )
-
-
-def _terms(row: ast.expr) -> set[str]:
-    """Its names and strings, and the options that the strings set, as in "optim.fused=true"."""
-    return {term for word in words(row) for term in (word, *re.findall(r"(\w+)=", word))}
-
-
-def _expects_an_error(test: Scope) -> bool:
-    """Its rows are inputs that are refused, and one goes when it comes to be supported."""
-    blocks = (statement for statement in test.node.body if isinstance(statement, ast.With))
-    calls = (item.context_expr for block in blocks for item in block.items)
-    # A command line that succeeds raises SystemExit too.
-    return any(callee(call) == "raises" and "SystemExit" not in words(call) for call in calls)
 
 
 def parametrized(scope: Scope) -> Iterator[dict[str, ast.expr]]:
@@ -103,36 +58,13 @@ def _parameters(test: Scope) -> Iterator[tuple[str, ast.expr]]:
 def marks_by_row(scope: Scope) -> dict[str, list[ast.expr]]:
     """Each row of a test's `parametrize` tables, with what `pytest.param` marks it."""
     return {
-        _text(row): [keyword.value for keyword in getattr(row, "keywords", ()) if keyword.arg == "marks"]
+        row_text(row): [keyword.value for keyword in getattr(row, "keywords", ()) if keyword.arg == "marks"]
         for table in _decorated(scope)
         for row in table.rows
     }
 
 
-def _partners(olds: list[Table], news: list[Table]) -> Iterator[tuple[Table, Table]]:
-    """Tables with the same columns, the most alike first."""
-    pairs = [
-        (old, new)
-        for old, new in product(olds, news)
-        if set(old.columns) == set(new.columns) or old.name == new.name
-    ]
-    taken: set[int] = set()
-    for old, new in sorted(pairs, key=lambda pair: _distance(*pair)):
-        if not taken & {id(old), id(new)}:
-            taken |= {id(old), id(new)}
-            yield old, new
-
-
-def _distance(old: Table, new: Table) -> int:
-    return len(set(map(_text, old.rows)) ^ set(map(_text, new.rows)))
-
-
-def _all_rows(scopes: list[Scope]) -> Counter[str]:
-    tables = {table.node: table for scope in scopes for table in _tables(scope)}
-    return Counter(_text(row) for table in tables.values() for row in table.rows)
-
-
-def _tables(scope: Scope) -> list[Table]:
+def tables_of(scope: Scope) -> list[Table]:
     if not TEST_FILE.search(scope.module.path):  # The loops of a tool among the tests run no cases.
         return list(_decorated(scope))
     loops = (s for s in scope.statements if isinstance(s, ast.For) and _runs_cases(s))
@@ -229,7 +161,7 @@ def _cells(row: ast.expr) -> list[ast.expr]:
 
 
 @lru_cache(maxsize=4096)  # hundreds of tests can share one long table
-def _text(row: ast.expr) -> str:
+def row_text(row: ast.expr) -> str:
     """A row, the same with or without `pytest.param` around it."""
     cells = [ast.unparse(cell) for cell in _cells(row)]
     return cells[0] if len(cells) == 1 else f"({', '.join(cells)})"

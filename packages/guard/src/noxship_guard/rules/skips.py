@@ -1,16 +1,14 @@
 """Skips and xfails that were added to tests which used to run without them."""
 
-from __future__ import annotations
-
 import ast
 import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from noxship_guard.changes import Change, Weakening, overlap
-from noxship_guard.code import Scope, callee, dotted_name, expressions, words
-from noxship_guard.tables import column_values, gained_cases, marks_by_row
+from noxship_guard.syntax.changes import Change, Weakening, overlap
+from noxship_guard.syntax.code import Scope, callee, dotted_name, expressions, words
+from noxship_guard.syntax.tables import column_values, gained_cases, marks_by_row
 
 _CONDITIONAL = ("skipif", "skipIf", "skipUnless", "xfail")
 _MARKS = (*_CONDITIONAL, "skip", "expectedFailure")

@@ -1,16 +1,14 @@
 """Where tolerances are written: in the calls that compare with one, and under their usual names."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from noxship_guard.code import Module, Scope, callee, dotted_name, expressions, words
-from noxship_guard.constants import ZERO, Number, evaluate
-from noxship_guard.tables import parametrized
+from noxship_guard.syntax.code import Module, Scope, callee, dotted_name, expressions, words
+from noxship_guard.syntax.constants import ZERO, Number, evaluate
+from noxship_guard.syntax.tables import parametrized
 
 
 class _Signature(NamedTuple):

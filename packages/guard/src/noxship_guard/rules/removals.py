@@ -1,14 +1,12 @@
 """Whether a check that has no successor is a loss. Most are not: they go with the code they were about."""
 
-from __future__ import annotations
-
 import ast
 import re
 
-from noxship_guard.changes import Change
-from noxship_guard.checks import Check, Kind
-from noxship_guard.code import Scope, expressions, is_assertion, words
-from noxship_guard.looseness import is_count, is_whole
+from noxship_guard.rules.strictness import is_count, is_whole
+from noxship_guard.syntax.changes import Change
+from noxship_guard.syntax.checks import Check, Kind
+from noxship_guard.syntax.code import Scope, expressions, is_assertion, words
 
 _SAYS_NOTHING = {"self", "cls", "args", "config", "len", "all", "any", "sum", "abs", "torch", "np"}
 _SETTINGS = re.compile(r"(^|_)(args|config|cfg)$")

@@ -1,12 +1,10 @@
 """Whether one check lets more through than another."""
 
-from __future__ import annotations
-
 import re
 
-from noxship_guard.checks import Check, Kind
-from noxship_guard.code import words
-from noxship_guard.constants import Number
+from noxship_guard.syntax.checks import Check, Kind
+from noxship_guard.syntax.code import words
+from noxship_guard.syntax.constants import Number
 
 _COUNT = re.compile(r"\b(len|numel|size|shape|ndim|dim)\b|(\b|_)(num|size|count|rank)(\b|_)|%")
 
@@ -14,7 +12,7 @@ _COUNT = re.compile(r"\b(len|numel|size|shape|ndim|dim)\b|(\b|_)(num|size|count|
 def judge(old: Check, new: Check) -> str | None:
     """The rule by which `new` is weaker than `old`, if it is."""
     if old.kind is new.kind:
-        if raised_slack(old, new):
+        if raised_limits(old, new):
             return "tolerance" if old.kind in (Kind.CLOSE, Kind.TOLERANCE) else "bound"
         opened = old.strict and not new.strict and old.limits == new.limits
         return "bound" if opened else None
@@ -25,7 +23,7 @@ def judge(old: Check, new: Check) -> str | None:
     return None
 
 
-def raised_slack(old: Check, new: Check) -> list[tuple[Number, Number]]:
+def raised_limits(old: Check, new: Check) -> list[tuple[Number, Number]]:
     """The limits that grew between two checks of one kind, each before and after."""
     pairs = [(before, new.slack.get(name)) for name, before in old.slack.items()]
     known = [(a, b) for a, b in pairs if a and b and (a.written or b.written)]
