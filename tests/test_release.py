@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
-from noxship import plan
 from noxship.context import Context, Failed
 from noxship.registration import parser_of
 from noxship.sessions.release import SESSIONS
 from noxship_core import Result, Step
+from noxship_core.kinds import StepKind
 
 TEST = "packages/top/tests/test_top.py"
 HOOKS = """
@@ -132,8 +132,7 @@ def test_a_pass_on_a_device_that_does_not_count_is_enough_only_for_a_rehearsal(r
         Step(**common, device="cuda", obstacle=lambda: "no GPU"),
         Step(**common, device="cpu", release=False),
     ]
-    monkeypatch.setattr(plan, "project_steps", lambda project: steps)
-    monkeypatch.setattr("noxship_envs.stale_locks", lambda project: [])
+    monkeypatch.setattr("noxship.kinds.KINDS", (StepKind(name="parallel", steps=lambda project: steps),))
     repo.workspace(low=[]).commit()
     session, context = SESSIONS[0], Context(repo.project())
     session.run(context, parser_of(session, context.project).parse_args([]))
