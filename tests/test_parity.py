@@ -66,10 +66,10 @@ def result(repo):
 def crosses(repo):
     """What the report's heat maps mark as wrong: by variant, the layouts and the rows."""
     marked = {}
-    for section in repo.read(".nox/noxship/steps/parallel-toy@cpu/report.html").split("<h2>")[1:]:
+    for section in repo.read(".nox/noxship/steps/parallel-toy@cpu/report.html").split("<h2>")[2:]:
         layouts, names = marked[section.partition("<")[0]] = set(), set()
-        for name, cells in re.findall(r'<th scope="row">(.*?)</th>(.*)', section):
-            if wrong := re.findall(r'class="e[34]" title="(.*?):', cells):
+        for name, cells in re.findall(r"<tr><th>(.*?)</th>(.*?)</tr>", section):
+            if wrong := re.findall(r'class="failed[^"]*" title="(.*?):', cells):
                 layouts.update(wrong)
                 names.add(html.unescape(name))
     return marked

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from noxship_core import UserError
+from noxship_core import Receipt, UserError
+from noxship_parity import PARALLEL
 
 BASELINE, DP, PP, TP = "tp1-pp1-cp1-dp1", "tp1-pp1-cp1-dp2", "tp1-pp2-cp1-dp1", "tp2-pp1-cp1-dp1"
 
@@ -16,6 +17,8 @@ def test_a_command_runs_once_a_layout_and_variant(checked):
     assert (result.summary, result.findings) == ("1 layout in 2 variants on cpu", [])
     assert checked.calls() == [f"{BASELINE} a", f"{BASELINE} b", f"{TP} a", f"{TP} b"]
     assert "grad_norm" in Path(result.report).read_text()
+    receipt = Receipt(step="parallel-toy", tree={}, machine={}, result=result, seconds=0).as_stored()
+    assert [section.title for section in PARALLEL.sections(receipt)] == ["a", "b"]
 
 
 def test_a_rerun_does_only_what_has_no_current_pass(checked):

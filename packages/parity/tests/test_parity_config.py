@@ -141,4 +141,4 @@ def test_own_code_depends_on_the_whole_repository_unless_narrowed(checked, toml,
 def test_declaring_the_steps_imports_no_launcher():
     code = "import sys, noxship_parity; print(*sorted(m for m in sys.modules if 'parity.' in m))"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert loaded == ["noxship_parity.config", "noxship_parity.layouts"]
+    assert loaded == ["noxship_parity.config", "noxship_parity.demands", "noxship_parity.layouts"]

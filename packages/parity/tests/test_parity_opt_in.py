@@ -86,7 +86,7 @@ def test_planted_bugs_stand_out_from_bf16_noise(checked):
     result = declare(
         checked, "cuda", f'workload = "planted:step"\nlayouts = ["tp2-pp2-cp2"]\n{variants}'
     ).act()
-    maps = Path(result.report).read_text().split("<h2>")[1:]
+    maps = Path(result.report).read_text().split("<h2>")[2:]
     assert [heat_map.partition(",")[0] for heat_map in maps if "tolerance 15%" in heat_map] == BUGS
 
 

@@ -12,7 +12,7 @@ from noxship_parity.diagnosis import Diagnosis
 from noxship_parity.jobs import Case
 from noxship_parity.layouts import BASELINE, Layout
 from noxship_parity.measurements import Report, Shard, covered, relative_error
-from noxship_parity.report import page
+from noxship_parity.report import heat_maps, page
 from noxship_parity.verdicts import Comparison, Verdict, judge
 
 SIZES = {"tp": (1, 2, 4), "pp": (1, 2, 4), "cp": (1, 2, 4)}
@@ -169,7 +169,14 @@ def test_a_workload_may_not_skip_its_baseline(repo):
 def test_the_page_marks_each_failing_cell_escapes_names_and_loads_nothing(repo):
     judged = verdicts(lambda case: case.layout.sizes["tp"] > 1, name='<script src="x">')
     html = page("toy", "summary", Diagnosis(repo.project(), "toy", judged).findings(), judged)
-    assert html.count('<td class="e4"') == 14 * 2
-    assert html.count('<td class="e') == 32 * 2 * 2
+    assert html.count('<td class="failed') == 14 * 2
+    assert html.count(" heat") == 32 * 2 * 2
     assert "&lt;script src=&quot;x&quot;&gt;" in html
     assert not any(text in html for text in ("<script", "<link", "http", "url("))
+
+
+def test_the_evidence_page_gives_all_layers_one_row_with_their_worst():
+    good, bad = Comparison(1e-6, 1e-4), Comparison(0.5, 1e-4, "off by 50%")
+    verdict = Verdict(Case(Layout.of(tp=2), {}, Path()), {"l.0.fc1": good, "l.1.fc1": bad, "l.2.fc1": good})
+    ((name, cell),) = next(heat_maps([verdict], fold=True)).rows
+    assert (name, cell.state) == ("l.*.fc1", "failed")

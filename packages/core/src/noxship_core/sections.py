@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 
-class Cell(Struct, frozen=True):
+class Cell(Struct, frozen=True, omit_defaults=True):
     """A cell with a colour."""
 
     text: str

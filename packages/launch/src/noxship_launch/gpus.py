@@ -16,7 +16,7 @@ LEASES = Path("/tmp/noxship-gpu-leases")
 """Not under TMPDIR or a home folder: every user of the machine must see the same files."""
 
 _DRIVER = Path("/proc/driver/nvidia/version")
-_MEND = f"Mend the driver or {VISIBLE}. To run on the CPU on purpose, set {VISIBLE} to nothing."
+_FIX = f"Fix the driver or {VISIBLE}. To run on the CPU on purpose, set {VISIBLE} to nothing."
 
 
 class Gpu(Struct, frozen=True):
@@ -43,7 +43,7 @@ def visible(log: Log) -> list[Gpu]:
     rows = [[field.strip() for field in line.split(",", 2)] for line in _query(log).splitlines()]
     installed = {row[0]: Gpu(row[1], row[1], row[2]) for row in rows if len(row) == 3}
     if not installed:
-        raise log.error("nvidia-smi", "lists no usable GPU, although one is present or asked for", _MEND)
+        raise log.error("nvidia-smi", "lists no usable GPU, although one is present or asked for", _FIX)
     if VISIBLE not in os.environ:
         return list(installed.values())
     return list({gpu.uuid: gpu for gpu in (_select(word, installed) for word in _selectors())}.values())
@@ -114,4 +114,4 @@ def _select(word: str, installed: dict[str, Gpu]) -> Gpu:
     for index, gpu in installed.items():
         if word == index or (word.startswith("GPU-") and gpu.uuid.startswith(word)):
             return Gpu(word, gpu.uuid, gpu.name)
-    raise UserError(VISIBLE, f"there is no GPU `{word}`; nvidia-smi lists {', '.join(installed)}", _MEND)
+    raise UserError(VISIBLE, f"there is no GPU `{word}`; nvidia-smi lists {', '.join(installed)}", _FIX)

@@ -3,8 +3,11 @@
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from noxship_core import Project, Result, Run, Step
 from noxship_core.kinds import Option, StepKind
+from noxship_core.sections import Section
 from noxship_launch import gpus
 from noxship_parity.config import Check, Device
 from noxship_parity.demands import demands
@@ -63,5 +66,6 @@ PARALLEL = StepKind(
     tables=("parallel",),
     takes_names=True,
     demands=demands,
+    sections=lambda receipt: msgspec.convert(receipt.result.details or [], list[Section]),
     options=(Option("--layout", "LAYOUT", "run only this layout, such as tp2-pp2-cp1-dp2"),),
 )

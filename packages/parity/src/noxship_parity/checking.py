@@ -100,7 +100,7 @@ class Matrix:
 
 def _launcher(check: Check, device: Device, run: Run, widest: int) -> AbstractContextManager[Launcher]:
     if check.launcher == "slurm":
-        return Slurm(check, device, run).opened()
+        return Slurm(check, device, run)
     return Local(check, device, run, widest).opened()
 
 
@@ -169,4 +169,5 @@ def _result(name: str, check: Check, run: Run, verdicts: list[Verdict], device: 
         "failed": len(failed),
         "skipped": len(skipped),
     }
-    return Result(summary, findings, counts=counts, evidence=evidence, report=str(page))
+    details = [*report.heat_maps(verdicts, fold=True)]
+    return Result(summary, findings, counts=counts, evidence=evidence, report=str(page), details=details)
