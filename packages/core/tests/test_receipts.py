@@ -41,3 +41,11 @@ def test_format_1_opens_whole(repo):
 def test_a_damaged_or_newer_receipt_is_missing(repo, content):
     repo.write({".nox/noxship/receipts/env-cpu.json": content})
     assert Receipts(repo.project()).read("env-cpu") is None
+
+
+@pytest.mark.parametrize(("old", "new"), [("bin/python", "bin/pyth0n"), ('"checksum"', '"other"')])
+def test_a_receipt_that_is_damaged_but_still_json_is_missing(repo, old, new):
+    (receipts := Receipts(repo.project())).write("env-cpu", receipt_in(repo), {})
+    name = ".nox/noxship/receipts/env-cpu.json"
+    repo.write({name: repo.read(name).replace(old, new)})
+    assert receipts.read("env-cpu") is None

@@ -1,3 +1,4 @@
+import os
 import random
 
 import pytest
@@ -80,3 +81,22 @@ def test_outside_git(tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.noxship]")
     with pytest.raises(UserError, match="git init"):
         Snapshot(Project(tmp_path))
+
+
+@pytest.mark.parametrize(("rule", "hidden"), [("filter=strip", b"one\noutput\n"), ("text", b"one\r\n")])
+def test_an_edit_that_git_would_not_commit_counts(repo, rule, hidden):
+    repo.git("config", "filter.strip.clean", "sed /^output/d")
+    repo.write({".gitattributes": f"a {rule}", "a": b"one\n"}).commit()
+    before = digest(repo)
+    repo.write({"a": hidden}).commit()
+    assert digest(repo) != before
+
+
+def test_a_remembered_hash_does_not_outlive_an_edit_that_keeps_size_and_time(repo, monkeypatch):
+    monkeypatch.setattr("noxship_core.hashes._SETTLED_NS", 0)
+    status = (file := repo.write({"a": "one"}).root / "a").stat()
+    before = digest(repo)
+    while file.stat().st_ctime_ns == status.st_ctime_ns:
+        file.write_text("two")
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert digest(repo) != before

@@ -3,6 +3,7 @@
 import os
 import random
 import threading
+from importlib.util import find_spec
 
 import pytest
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from noxship.console import Console
 from noxship.kinds import KINDS
 from noxship.own_sessions import SessionStep
 from noxship_core import Finding, Result, Step, UserError
+from noxship_engine import fingerprints
 from noxship_engine.gate import Gate
 from noxship_engine.plan import Plan
 from noxship_engine.runner import Runner
@@ -232,7 +234,7 @@ def test_random_edits_to_a_random_workspace_rerun_just_the_affected_suites(repo,
 def test_an_input_of_a_session_must_name_something(bench):
     bench.steps.append(SessionStep("docs", inputs=["./a/", "dcos"]).step())
     assert bench.run() == {"session-docs": "failed"}
-    assert "`dcos` of docs names nothing" in bench.outcomes[0].receipt.result.findings[0].message
+    assert "`dcos` of session-docs names nothing" in bench.outcomes[0].receipt.result.findings[0].message
 
 
 def test_a_stale_lock_is_fixed_by_lock_and_not_by_another_try(bench):
@@ -240,3 +242,26 @@ def test_a_stale_lock_is_fixed_by_lock_and_not_by_another_try(bench):
     bench.add("test-a", failing)
     bench.run("env-a", "test-a")
     assert [outcome.next_session for outcome in bench.outcomes] == ["lock", "test-a"]
+
+
+def test_a_receipt_and_the_console_hold_no_password_and_no_flood(bench, capsys):
+    text = f"https://me:hunter2@example.org {'x' * 1_000_000}"
+    bench.add(
+        "test-a", lambda run: Result(text, [Finding(f"{n}", "here", text, text, text) for n in range(3)])
+    )
+    bench.run()
+    Console(bench.repo.project()).outcomes(bench.outcomes)
+    for kept in (capsys.readouterr().out, bench.repo.read(".nox/noxship/receipts/test-a.json")):
+        assert "https://***@example.org" in kept
+        assert "hunter2" not in kept
+        assert len(kept) < 200_000
+
+
+def test_no_package_drops_out_of_noxships_own_fingerprint(repo, monkeypatch):
+    read, source = set(), fingerprints._source
+    monkeypatch.setattr(fingerprints, "_source", lambda package: read.add(package) or source(package))
+    fingerprints._own_source.__wrapped__("noxship_parity")
+    assert {name for name in read if find_spec(name)} == {
+        "noxship",
+        *(f"noxship_{name}" for name in ("core", "engine", "launch", "parity")),
+    }

@@ -3,8 +3,11 @@
 import errno
 import re
 
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
-_URL_TOKENS = re.compile(r"(?i)(/t/(?=[\w-]{20})|[?&][\w-]*(?:token|key|secret|signature|password)=)[^/&\s]+")
+_URL_CREDENTIALS = re.compile(r"://[^/\s<>\"]+@")
+_URL_TOKENS = re.compile(
+    r"(?i)(/t/(?=[\w-]{20})|[?&](?:amp;)?[\w-]*(?:token|key|secret|signature|password)=)[^/&\s<\"']+"
+)
+_WORKFLOW_COMMAND = re.compile(r"(?:^|(?<=[\r\n]))[^\S\r\n]*:(?=:)|##(?=(?:vso)?\[)")
 
 
 class UserError(Exception):
@@ -25,7 +28,12 @@ class UserError(Exception):
 
 def redact(text: str) -> str:
     """Hide the passwords and tokens in any URL in `text`."""
-    return _URL_TOKENS.sub(r"\1***", _URL_CREDENTIALS.sub("***", text))
+    return _URL_TOKENS.sub(r"\1***", _URL_CREDENTIALS.sub("://***@", text))
+
+
+def printable(text: str) -> str:
+    """`text` with no credentials, and with nothing that a CI runner would obey as a workflow command."""
+    return _WORKFLOW_COMMAND.sub(r"\g<0> ", redact(text))
 
 
 def suggest(word: str, choices: "list[str] | tuple[str, ...]") -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from noxship_core.errors import UserError
+from noxship_core.errors import UserError, redact
 from noxship_core.processes import pause
 
 
@@ -46,6 +46,14 @@ def write_atomic(path: Path, content: str | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def redact_file(path: Path) -> None:
+    """Hide the credentials in a report or a log that another program wrote, if it did."""
+    with suppress(FileNotFoundError):
+        text = path.read_bytes().decode("latin-1")
+        if (hidden := redact(text)) != text:
+            write_atomic(path, hidden.encode("latin-1"))
 
 
 def digest(value: object) -> str:

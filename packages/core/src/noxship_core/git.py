@@ -1,6 +1,7 @@
 """The git program."""
 
 import os
+import shutil
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from noxship_core.errors import UserError
-from noxship_core.processes import child, inherited
+from noxship_core.processes import inherited, run
 
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
@@ -102,22 +103,17 @@ class Git:
 
     def run(self, *arguments: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         """The finished process, whatever its status."""
-        try:
-            return subprocess.run(
-                ["git", "-C", self.folder, *arguments], input=stdin, capture_output=True, env=self._env()
-            )
-        except FileNotFoundError:
-            raise UserError("git", "not found on PATH", "Install git 2.39 or later.") from None
+        if not shutil.which("git"):
+            raise UserError("git", "not found on PATH", "Install git 2.39 or later.")
+        return run(["git", "-C", self.folder, *arguments], stdin=stdin, env=self._env(), may_prompt=True)
 
     def unattended(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-        """As `run`, for a question to a remote: with no terminal for ssh to ask on, and a time limit."""
-        command, pipe = ["git", *arguments], subprocess.PIPE
-        with child(command, cwd=self.folder, env=self._env() | _NO_PROMPTS, stdout=pipe, stderr=pipe) as git:
-            try:
-                output, said = git.communicate(timeout=PATIENCE_SECONDS)
-            except subprocess.TimeoutExpired:
-                return subprocess.CompletedProcess(command, 1, b"", b"no answer in %d s" % PATIENCE_SECONDS)
-        return subprocess.CompletedProcess(command, git.returncode, output, said)
+        """As `run`, for a question to a remote: with no terminal for ssh to ask on, and little time."""
+        command = ["git", *arguments]
+        try:
+            return run(command, cwd=self.folder, env=self._env() | _NO_PROMPTS, timeout=PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(command, 1, b"", b"no answer in %d s" % PATIENCE_SECONDS)
 
     def _env(self) -> dict[str, str]:
         return inherited() | {"LANGUAGE": "en"} | self.variables

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from noxship_core import startup
 from noxship_core.processes import inherited
 
 
@@ -42,4 +43,7 @@ class Environment(Struct, frozen=True, kw_only=True):
         """All the variables for a process in this environment."""
         outer = {k: v for k, v in inherited().items() if k not in ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV")}
         path = os.pathsep.join([*self.path, outer.get("PATH", os.defpath)])
-        return {**outer, **self.variables, "PATH": path, **(extra or {})}
+        return startup.activated({**outer, **self.variables, "PATH": path, **(extra or {})})
+
+    def description(self) -> str:
+        return f"{self.name}, {'a stand-in: ' if self.stand_in else ''}{self.interpreter}"

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from noxship_core.files import write_atomic
+from noxship_core.files import digest, write_atomic
 from noxship_core.findings import Finding
+from noxship_core.observation import Observed
 from noxship_core.project import Project
 
 FORMAT = 1
@@ -41,6 +42,8 @@ class Receipt(Struct, frozen=True, kw_only=True):
     """Hashes of the inputs that are the same on every machine, by name. The gate reads only these."""
     machine: dict[str, str]
     """Hashes of what else must be unchanged for the result to be reused here."""
+    observed: Observed = msgspec.field(default_factory=Observed)
+    """What the run was seen to read, which counts beside its declared inputs."""
     result: Result
     seconds: float
 
@@ -59,17 +62,21 @@ class Receipts:
     def read(self, key: str) -> Receipt | None:
         """The receipt, or None if it is missing, damaged or of another format."""
         try:
-            text = self._path(key).read_bytes().replace(b"{checkout}/", self._root)
-            receipt = msgspec.json.decode(text, type=Receipt)
-        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+            text = self._path(key).read_bytes()
+            fields = msgspec.json.decode(text, type=dict[str, Any])
+            receipt = msgspec.json.decode(text.replace(b"{checkout}/", self._root), type=Receipt)
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return None
-        return receipt if receipt.format == FORMAT else None
+        # The first release wrote neither `observed` nor a checksum.
+        whole = fields.pop("checksum", None) == digest(fields) or "observed" not in fields
+        return receipt if whole and receipt.format == FORMAT else None
 
     def write(self, key: str, receipt: Receipt, files: dict[str, str]) -> None:
         """Keep the receipt, and beside it the hashes of its input files, which only explain staleness."""
         write_atomic(self._path(key, ".inputs"), os.fsencode("\0".join(map("\0".join, files.items()))))
-        text = msgspec.json.format(msgspec.json.encode(receipt))
-        write_atomic(self._path(key), text.replace(self._root, b"{checkout}/") + b"\n")
+        fields = msgspec.json.decode(msgspec.json.encode(receipt).replace(self._root, b"{checkout}/"))
+        text = msgspec.json.encode(fields | {"checksum": digest(fields)})
+        write_atomic(self._path(key), msgspec.json.format(text) + b"\n")
 
     def files(self, key: str) -> dict[str, str] | None:
         try:

@@ -1,7 +1,7 @@
 """The content of a checkout at one moment, uncommitted and untracked files included.
 
-Git's index already holds the hash of every file that has not changed, so one `git ls-files` does the
-work and only changed files are read. The hashes are git's, and so the same in every clone.
+Git says which files there are. Their hashes are of the bytes on disk, which are what a step reads: git's own
+would miss an edit that a clean filter, a line-ending rule or `core.fileMode` hides.
 """
 
 import os
@@ -9,13 +9,15 @@ import re
 import stat
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from noxship_core import unversioned
 from noxship_core.errors import UserError
 from noxship_core.files import digest
-from noxship_core.git import EXECUTABLE, FILE, LINK, SUBMODULE, Git
+from noxship_core.git import LINK, SUBMODULE, Git
 from noxship_core.globs import glob_regex
+from noxship_core.hashes import hashes_of
 from noxship_core.project import Project
 
 LITTER = (".nox", "__pycache__", "*.egg-info", ".pytest_cache")
@@ -23,12 +25,14 @@ LITTER = (".nox", "__pycache__", "*.egg-info", ".pytest_cache")
 
 
 class Snapshot:
-    def __init__(self, project: Project) -> None:
-        self._root = project.root
-        self._entries, self._unread = _list(project.git)
-        self._readers = unversioned.readers(project)
-        self._unread |= self._readers.keys() & self._entries.keys()
-        self.paths = sorted(self._entries)
+    def __init__(self, project: Project, folder: Path | None = None) -> None:
+        """`folder` is a submodule, or the top of the repository, in place of the project's root."""
+        self._project, self.root = project, folder or project.root
+        self._index = _list(Git(self.root))
+        self._readers = {} if folder else unversioned.readers(project)
+        self._hashes, self._prefix = hashes_of(project.root), f"{self.root}/"
+        self.paths = sorted(self._index)
+        self._entries: dict[str, str] = {}
         self._digests: dict[tuple[str, ...], str] = {}
 
     def select(self, pattern: str, without: Sequence[str] = ()) -> list[str]:
@@ -40,7 +44,7 @@ class Snapshot:
             paths = self.paths[bisect_left(self.paths, f"{folder}/") : bisect_left(self.paths, f"{folder}0")]
             # The pattern may name a file, or lie within a link or a submodule.
             parts = folder.split("/")
-            paths += filter(self._entries.__contains__, ("/".join(parts[: n + 1]) for n in range(len(parts))))
+            paths += filter(self._index.__contains__, ("/".join(parts[: n + 1]) for n in range(len(parts))))
         if folder != pattern:
             paths = list(filter(glob_regex(pattern).fullmatch, paths))
         dropped = {path for other in without for path in self.select(other)}
@@ -48,11 +52,38 @@ class Snapshot:
 
     def files(self, pattern: str, without: Sequence[str] = ()) -> dict[str, str]:
         """The selected files' hashes, by path."""
-        paths = self.select(pattern, without)
-        if unread := self._unread.intersection(paths):
-            self._unread -= unread
-            self._read(unread)
-        return {path: self._entries[path] for path in paths if self._entries[path]}
+        files = {path: entry for path in self.select(pattern, without) if (entry := self.entry(path))}
+        self._hashes.save(len(self.paths))
+        return files
+
+    def entry(self, path: str) -> str:
+        """The hash of one file, link or submodule. Empty if it is gone or git ignores it."""
+        if (entry := self._entries.get(path)) is None:
+            entry = self._entries[path] = self._read(path) if path in self._index else ""
+        return entry
+
+    def holder(self, path: str) -> str | None:
+        """The file, link or submodule that is this path, or that has it within."""
+        while path and path not in self._index:
+            path = path.rpartition("/")[0]
+        return path or None
+
+    def names_in(self, folder: str) -> set[str]:
+        """The files and folders directly within one."""
+        start = "" if folder == "." else f"{folder}/"
+        names, position = set(), bisect_left(self.paths, start)
+        while position < len(self.paths) and (path := self.paths[position]).startswith(start):
+            name, slash, _ = path[len(start) :].partition("/")
+            position += 1
+            if os.path.lexists(self._prefix + path):
+                names.add(name)
+                position = bisect_left(self.paths, f"{start}{name}0") if slash else position
+        return names
+
+    @cached_property
+    def above(self) -> "Snapshot":
+        """The whole repository, of which the project may be one folder."""
+        return Snapshot(self._project, top_of(self.root))
 
     def digest(self, pattern: str, without: Sequence[str] = ()) -> str:
         """One hash for the selected files."""
@@ -64,66 +95,74 @@ class Snapshot:
     def stamps(self, pattern: str, without: Sequence[str] = ()) -> dict[str, int]:
         """When the selected files were last written. This notices an edit that was undone again."""
         paths = (path for path in self.select(pattern, without) if path not in self._readers)
-        return {path: status.st_mtime_ns for path in paths if (status := _status(self._root / path))}
+        return {path: status.st_mtime_ns for path in paths if (status := _status(self._prefix + path))}
 
-    def _read(self, paths: set[str]) -> None:
-        plain = {}
-        for path in paths:
-            file, status = self._root / path, _status(self._root / path)
-            if status is None:
-                self._entries[path] = ""
-            elif stat.S_ISLNK(status.st_mode):
-                target = os.path.relpath(os.path.realpath(file), self._root)
-                self._entries[path] = digest([str(file.readlink()), self.files(target)])
-            elif stat.S_ISDIR(status.st_mode):
-                self._entries[path] = _nested_repository(file, self._entries[path])
-            elif path in self._readers:
-                self._entries[path] = digest(self._readers[path](file))
+    def _read(self, path: str) -> str:
+        if (status := _status(file := self._prefix + path)) is None:
+            return ""
+        if stat.S_ISLNK(status.st_mode):
+            return self._link(path)
+        if stat.S_ISDIR(status.st_mode):
+            return self._nested_repository(path)
+        if path in self._readers:
+            return digest(self._readers[path](Path(file)))
+        return self._hashes.of(file, status) if stat.S_ISREG(status.st_mode) else ""
+
+    def _link(self, path: str) -> str:
+        """A link counts with all that it leads to, through other links too."""
+        reached: dict[str, str] = {}
+        waiting = [path]
+        while waiting:
+            if (path := waiting.pop()) in reached:
+                continue
+            if (file := self.root / path).is_symlink():
+                reached[path] = str(file.readlink())
+                waiting += self.select(os.path.relpath(os.path.realpath(file), self.root))
             else:
-                plain[path] = EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE
-        names = list(plain)
-        for batch in (names[start : start + 500] for start in range(0, len(names), 500)):
-            for path, blob in zip(batch, Git(self._root)("hash-object", "--", *batch).split(), strict=True):
-                self._entries[path] = f"{plain[path]} {blob}"
+                reached[path] = self.entry(path)
+        return digest(os.fsencode(str(sorted(item for item in reached.items() if item[1]))))
+
+    def _nested_repository(self, path: str) -> str:
+        """A clean submodule counts as its commit, checked out or not. Whatever differs on disk counts too."""
+        if not (self.root / path / ".git").exists():
+            return self._index[path] if self._index[path].startswith(SUBMODULE) else ""
+        git, inner = Git(self.root / path), Snapshot(self._project, self.root / path)
+        head = git.ask("rev-parse", "--verify", "HEAD")
+        committed = {name: f"{b.mode} {b.id}" for name, b in (git.files(head) if head else {}).items()}
+        on_disk = inner.files(".")
+        for name in (name for name in on_disk if (inner.root / name).is_symlink()):
+            target = os.fsencode((inner.root / name).readlink())
+            on_disk[name] = f"{LINK} {git('hash-object', '--stdin', stdin=target)}"
+        changes = sorted(committed.items() ^ on_disk.items())
+        return f"{SUBMODULE} {head} {digest(os.fsencode(str(changes)))}" if changes else f"{SUBMODULE} {head}"
 
 
-def _list(git: Git) -> tuple[dict[str, str], set[str]]:
-    """Each path's mode and hash in the index, and the paths for which that is not the whole truth."""
-    kinds = ("--stage", "--cached", "--modified", "--others", "--exclude-standard")
+def top_of(folder: Path) -> Path:
+    """The top of the repository that holds a folder."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
+def _list(git: Git) -> dict[str, str]:
+    """The files that git does not ignore, each with its mode and id in the index if it has them."""
+    kinds = ("--stage", "--cached", "--others", "--exclude-standard")
     try:
-        listing = git.paths("ls-files", "-z", "-v", *kinds, *(f"--exclude={name}" for name in LITTER))
+        listing = git.paths("ls-files", "-z", "-t", *kinds, *(f"--exclude={name}" for name in LITTER))
     except UserError as error:
         if "not a git repository" in error.detail:
             raise UserError(git.folder, "is not in a git repository", "Run `git init`.") from None
         raise
-    entries, unread = {}, set()
+    entries = {}
     for line in listing:
         if line[0] == "?":
-            path, entry = line[2:].rstrip("/"), ""
+            entries[line[2:].rstrip("/")] = ""
         else:
             head, _, path = line.partition("\t")
-            entry = head[2:-2]
-        entries[path] = entry
-        if line[0] != "H" or entry.startswith((LINK, SUBMODULE)):
-            unread.add(path)
-    return entries, unread
+            entries[path] = head[2:-2]
+    return entries
 
 
-def _nested_repository(folder: Path, entry: str) -> str:
-    """A clean submodule counts as its commit, checked out or not. Changes in it count too."""
-    if not (folder / ".git").exists():
-        return entry if entry.startswith(SUBMODULE) else ""
-    git = Git(folder)
-    untracked = git.paths(
-        "ls-files", "-z", "--others", "--exclude-standard", *(f"-x{name}" for name in LITTER)
-    )
-    changes = [git.ask("diff", "--binary", "HEAD"), *untracked, git.ask("hash-object", "--", *untracked)]
-    commit = f"{SUBMODULE} {git.ask('rev-parse', 'HEAD')}"
-    return f"{commit} {digest(os.fsencode(str(changes)))}" if any(changes) else commit
-
-
-def _status(path: Path) -> os.stat_result | None:
+def _status(path: str) -> os.stat_result | None:
     try:
-        return path.lstat()
+        return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None

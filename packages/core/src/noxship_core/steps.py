@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from noxship_core.outputs import Environment, Upstream
 from noxship_core.processes import Log
@@ -25,9 +25,12 @@ class Run(Struct, frozen=True):
     """Whether the user asked for the work to be done again, so that no partial result may be reused."""
     fingerprint: str = ""
     """One hash of every input, for a step that keeps partial results."""
+    variables: Mapping[str, str] = {}
+    """What has its Python processes observed. An environment from `environment` has them already."""
 
     def environment(self, name: str) -> Environment:
-        return msgspec.convert(self.needs[f"env-{name}"].result.outputs, Environment)
+        built = msgspec.convert(self.needs[f"env-{name}"].result.outputs, Environment)
+        return replace(built, variables={**built.variables, **self.variables})
 
     def upstream(self, name: str) -> Upstream:
         return msgspec.convert(self.needs[f"patches-{name}"].result.outputs, Upstream)
@@ -44,7 +47,9 @@ class Step(Struct, frozen=True, kw_only=True):
 
     # The tree part of the fingerprint. The needs' own and noxship's source are added to it.
     inputs: tuple[str, ...] = ()
-    """Files, folders and globs from the project's root. Files that git ignores are not seen."""
+    """Files, folders and globs from the project's root. What a run is seen to read counts too."""
+    named_inputs: Mapping[str, str] = {}
+    """Those that the user wrote, each with its place. One that names nothing is an error."""
     without: tuple[str, ...] = ()
     """What to leave out of `inputs`."""
     settings: object = None

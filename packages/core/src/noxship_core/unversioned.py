@@ -47,5 +47,12 @@ def pyproject(path: Path, siblings: Collection[str]) -> dict[str, Any]:
     return document
 
 
+def wording(path: Path) -> bytes:
+    """For those who read a pyproject.toml as text: its layout, its comments and every table."""
+    parts = re.split(rb"(?m)^(?=\[)", path.read_bytes())
+    version = re.compile(rb"""(version\s*=\s*["']|[=~<>]=?\s*)\d[\w.!+*]*""")
+    return b"".join(p if b"tool.noxship" in p.partition(b"]")[0] else version.sub(rb"\1", p) for p in parts)
+
+
 def _content(path: Path) -> bytes:
     return path.read_bytes().replace(b"\r\n", b"\n")

@@ -23,3 +23,10 @@ def listing(lines: Iterable[str], most: int = 10) -> str:
 def _first(items: Iterable[str], most: int) -> tuple[list[str], list[str]]:
     items = list(items)
     return items[:most], [f"and {len(items) - most} more"] if len(items) > most else []
+
+
+def clipped(text: str, most: int) -> str:
+    """At most about `most` characters: the start and the end."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most * 2 // 3]} [{len(text) - most:,} more characters] {text[-(most // 3) :]}"

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from noxship_core import Project, Receipt, Step
 from noxship_core.files import digest
+from noxship_core.receipts import Receipts
 from noxship_core.snapshot import Snapshot
 from noxship_engine.plan import Plan
+from noxship_engine.reads import Reads
 
 FILES = "files in "
 
@@ -21,9 +23,25 @@ class Fingerprints:
         self._project, self._plan = project, plan
         self._trees: dict[str, dict[str, str]] = {}
 
+    def afresh(self) -> "Fingerprints":
+        return Fingerprints(self._project.afresh(), self._plan)
+
     @cached_property
     def snapshot(self) -> Snapshot:
         return Snapshot(self._project)
+
+    @cached_property
+    def reads(self) -> Reads:
+        return Reads(self.snapshot)
+
+    def changes(self, step: Step, receipt: Receipt, *, local: bool = False) -> list[str]:
+        """What differs from the run that left this receipt. `local` takes in the files that git ignores."""
+        changed = differences(receipt.tree, self.tree(step))
+        if changed and (then := Receipts(self._project).files(step.key)) is not None:
+            files = differences(then, self.files(step))
+            patterns = {FILES + pattern for pattern in step.inputs} if files else ()
+            changed = [*files, *(name for name in changed if name not in patterns)]
+        return list(dict.fromkeys([*changed, *self.reads.changes(receipt.observed, local=local)]))
 
     def tree(self, step: Step) -> dict[str, str]:
         """The part that is the same on every machine."""

@@ -9,7 +9,7 @@ from noxship_core import Finding, Project, Receipt, Step
 from noxship_core.findings import blocking
 from noxship_core.receipts import Receipts
 from noxship_core.wording import listed
-from noxship_engine.fingerprints import FILES, Fingerprints, differences
+from noxship_engine.fingerprints import Fingerprints
 from noxship_engine.plan import Plan
 
 
@@ -79,18 +79,11 @@ class Gate:
         receipt = self._receipts.read(step.key)
         if receipt is None or (receipt.step, receipt.device) != (step.name, step.device):
             return StepStatus(step, "missing", "has no receipt")
-        if changed := differences(receipt.tree, self._fingerprints.tree(step)):
-            culprits = listed(self._down_to_files(step, changed), 2)
-            return StepStatus(step, "stale", f"{culprits} changed", receipt)
+        if changed := self._fingerprints.changes(step, receipt):
+            return StepStatus(step, "stale", f"{listed(changed, 2)} changed", receipt)
         if findings := blocking(receipt.result.findings, self._project.waivers):
             return StepStatus(step, "failed", listed([finding.id for finding in findings]), receipt)
         return StepStatus(step, "passed", receipt.result.summary, receipt)
-
-    def _down_to_files(self, step: Step, changed: list[str]) -> list[str]:
-        files = differences(self._receipts.files(step.key) or {}, self._fingerprints.files(step))
-        if files and self._receipts.files(step.key) is not None:
-            return files + [name for name in changed if not name.startswith(FILES)]
-        return changed
 
     def _problem(self, status: StepStatus, *, any_device: bool) -> Finding:
         step, state = status.step, status.state

@@ -1,19 +1,20 @@
 """Brings steps up to date: reuses a receipt where it can, and runs the rest side by side."""
 
-import shutil
 import time
 from collections.abc import Collection, Mapping, Sequence
 from concurrent import futures
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from noxship_core import Finding, Project, Receipt, Result, Run, Step, UserError
-from noxship_core.files import digest, locked
+from noxship_core import Project, Receipt, Step
+from noxship_core.files import locked
 from noxship_core.findings import blocking
-from noxship_core.processes import Log, cores, stopped_children
+from noxship_core.processes import cores, stopped_children
 from noxship_core.receipts import Receipts
 from noxship_core.wording import listed
+from noxship_engine.execution import execute
 from noxship_engine.fingerprints import Fingerprints, differences, machine
 from noxship_engine.outcomes import Outcome, Verdict
 from noxship_engine.plan import Plan
@@ -30,6 +31,7 @@ class Reporter(Protocol):
     """Whoever tells the user how a run is going."""
 
     def progress(self) -> AbstractContextManager[None]: ...
+    def starting(self, step: Step, reason: str) -> None: ...
     def working(self, name: str, text: str) -> None: ...
     def finished(self, outcome: Outcome) -> None: ...
     def preview(self, outcome: Outcome) -> None: ...
@@ -117,7 +119,7 @@ class Runner:
             outcome = Outcome(step, "failed", obstacle)
         elif unmet := [need.step.name for need in needs if need and need.verdict != "passed"]:
             outcome = Outcome(step, "not run", f"needs {listed(unmet)}")
-        elif all(needs) and (reused := self._reuse(step)):
+        elif all(needs) and isinstance(reused := self._reuse(step), Outcome):
             outcome = reused
         elif self._given_up():
             outcome = Outcome(step, "not run", _TOO_LATE)
@@ -133,74 +135,33 @@ class Runner:
     def _needs(self, step: Step) -> Needs:
         return {need: receipt for need in step.needs if (receipt := self._outcomes[need].receipt)}
 
-    def _reuse(self, step: Step) -> Outcome | None:
-        if step.name in self._names and (self._rerun or self._arguments):
-            return None
+    def _reuse(self, step: Step) -> Outcome | str:
+        """The outcome that the step's receipt gives, or else why it runs again, if that needs saying."""
         receipt = self._receipts.read(step.key)
-        if (
-            receipt is None
-            or receipt.tree != self._fingerprints.tree(step)
-            or blocking(receipt.result.findings, self._project.waivers)
-            or receipt.machine != machine(self._project, step, self._needs(step))
-            or not all(Path(file).exists() for file in receipt.result.files)
+        if receipt is None or (step.name in self._names and (self._rerun or self._arguments)):
+            return ""
+        changed = self._fingerprints.changes(step, receipt, local=True)
+        if changed := changed or differences(
+            receipt.machine, machine(self._project, step, self._needs(step))
         ):
-            return None
+            return f"{listed(changed)} changed"
+        if blocking(receipt.result.findings, self._project.waivers):
+            return "it failed last time"
+        if gone := [file for file in receipt.result.files if not Path(file).exists()]:
+            return f"{gone[0]} is gone"
         return Outcome(step, "passed", receipt.result.summary, receipt, reused=True)
 
     def _perform(self, step: Step) -> Outcome:
         """Run a step in a worker thread, unless another nox process turns out to have done it."""
-        lock = self._project.state / "locks" / step.key
-        with locked(lock, lambda: self._reporter.working(step.name, "waiting for another nox process")):
-            if reused := self._reuse(step):
-                return reused
-            started, receipt = time.monotonic(), self._act(step)
-        verdict: Verdict = "failed" if blocking(receipt.result.findings, self._project.waivers) else "passed"
+        project, working = self._project, partial(self._reporter.working, step.name)
+        arguments, rerun = (self._arguments, self._rerun) if step.name in self._names else ((), False)
+        with locked(project.state / "locks" / step.key, lambda: working("waiting for another nox process")):
+            if isinstance(reason := self._reuse(step), Outcome):
+                return reason
+            self._reporter.starting(step, reason)
+            started, needs = time.monotonic(), self._needs(step)
+            receipt = execute(
+                project, step, self._fingerprints, needs, working, arguments=arguments, rerun=rerun
+            )
+        verdict: Verdict = "failed" if blocking(receipt.result.findings, project.waivers) else "passed"
         return Outcome(step, verdict, receipt.result.summary, receipt, started=started)
-
-    def _act(self, step: Step) -> Receipt:
-        project, needs, named = self._project, self._needs(step), step.name in self._names
-        tree, here = self._fingerprints.tree(step), machine(project, step, needs)
-        log = Log(project.log_file(step.key), lambda text: self._reporter.working(step.name, text))
-        folder = project.state / "steps" / step.key
-        folder.mkdir(parents=True, exist_ok=True)
-        arguments = self._arguments if named else ()
-        run = Run(project, folder, log, needs, arguments, named and self._rerun, digest([tree, here]))
-
-        keep = not arguments
-        if keep:
-            self._receipts.remove(step.key)  # A run that is killed must not leave the last one's pass.
-        self._reporter.working(step.name, step.description)
-        stamps, start = self._fingerprints.stamps(step), time.monotonic()
-        result = _result_of(step, run)
-        seconds = round(time.monotonic() - start, 2)
-
-        if keep and (changed := self._changed_meanwhile(step, stamps)):
-            shutil.rmtree(folder)  # Partial results are filed under the old fingerprint.
-            keep, result = False, Result("its inputs changed", [*result.findings, _changed(step, changed)])
-        receipt = Receipt(
-            step=step.name, device=step.device, tree=tree, machine=here, result=result, seconds=seconds
-        )
-        if keep:
-            self._receipts.write(step.key, receipt, self._fingerprints.files(step))
-        return receipt.as_stored()
-
-    def _changed_meanwhile(self, step: Step, stamps: dict[str, int]) -> list[str]:
-        before, now = self._fingerprints, Fingerprints(self._project.afresh(), self._plan)
-        return (
-            differences(before.files(step), now.files(step))
-            or ([] if step.touches_inputs else differences(stamps, now.stamps(step)))
-            or [name for name in differences(before.tree(step), now.tree(step)) if name not in step.needs]
-        )
-
-
-def _result_of(step: Step, run: Run) -> Result:
-    try:
-        return step.action(run)
-    except (UserError, OSError) as raised:
-        return Result("could not finish", [Finding.of(f"error:{step.name}", UserError.of(raised))])
-
-
-def _changed(step: Step, changed: list[str]) -> Finding:
-    message = f"{listed(changed)} changed while it ran, so it leaves no receipt"
-    fix = "Run it again. If the step itself writes there, have git ignore those files."
-    return Finding(f"changed:{step.name}", step.name, message, fix, waivable=False)

@@ -10,6 +10,7 @@ from noxship import sessions
 from noxship.console import Console
 from noxship.kinds import KINDS
 from noxship_core import UserError
+from noxship_core.errors import printable
 from noxship_engine.plan import Plan
 from noxship_init.notes import report
 from noxship_init.proposal import propose
@@ -19,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _init(_parser().parse_args(arguments))
     except (UserError, OSError) as error:
-        print(f"error: {UserError.of(error)}", file=sys.stderr)
+        print(printable(f"error: {UserError.of(error)}"), file=sys.stderr)
         return 1
     return 0
 

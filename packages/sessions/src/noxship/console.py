@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from noxship import github
-from noxship_core import Finding, Project, UserError
-from noxship_core.errors import redact
+from noxship_core import Finding, Project, Step, UserError
+from noxship_core.errors import printable
 from noxship_core.findings import blocking
-from noxship_core.wording import listing
+from noxship_core.wording import clipped, listing
 from noxship_engine.outcomes import HEADINGS, Outcome
 
 if TYPE_CHECKING:
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _COLOURS = {"passed": 32, "failed": 31, "error": 31, "dim": 2, "bold": 1}
 _COLOURS |= dict.fromkeys(("stale", "skipped", "warning", "waived"), 33)
+
+_LINE_LENGTH, _DETAIL_LENGTH, _FINDINGS = 2_000, 12_000, 50
+"""How much the console shows. The rest is in the step's log and receipt."""
 
 
 class Console:
@@ -31,7 +34,8 @@ class Console:
         self._tasks: dict[str, TaskID] = {}
 
     def say(self, text: str = "") -> None:
-        text = redact(text).replace(f"{self._project.root}{os.sep}", "")
+        lines = printable(text).replace(f"{self._project.root}{os.sep}", "").split("\n")
+        text = "\n".join(clipped(line, _LINE_LENGTH) for line in lines)
         encoding = sys.stdout.encoding or "utf-8"
         with self._lock:
             print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -56,6 +60,11 @@ class Console:
                 yield
         finally:
             self._progress = None
+
+    def starting(self, step: Step, reason: str) -> None:
+        if reason:
+            self.say(f"{step.name}: runs again: {reason}")
+        self.working(step.name, step.description)
 
     def working(self, name: str, text: str) -> None:
         with self._lock:
@@ -84,7 +93,11 @@ class Console:
         self.findings([Finding.of("", error)])
 
     def findings(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
+        findings = list(findings)
+        if len(findings) > _FINDINGS:  # What blocks comes first, so that it is not what is left out.
+            first = {id(finding) for finding in blocking(findings, self._project.waivers)}
+            findings.sort(key=lambda finding: id(finding) not in first)
+        for finding in findings[:_FINDINGS]:
             reason = self._project.waivers.get(finding.id) if finding.waivable else None
             if reason is not None:
                 self.say(f"{self.paint('waived', 'waived')}: {finding.id}: {reason}")
@@ -92,11 +105,19 @@ class Console:
             level = "warning" if finding.warning else "error"
             self.say(f"\n{self.paint(level, level)}: {self.paint(finding.place, 'bold')}: {finding.message}")
             if finding.detail:
-                self.say(textwrap.indent(finding.detail.rstrip(), "  | ", lambda line: True))
+                self.say(
+                    textwrap.indent(
+                        clipped(finding.detail.rstrip(), _DETAIL_LENGTH), "  | ", lambda line: True
+                    )
+                )
             self.say(textwrap.indent(finding.mend, "  "))
             if finding.waivable and not finding.warning:
                 self.say(self.paint(f"  To waive it: finding = {_toml_string(finding.id)}", "dim"))
             github.annotate(self._project, finding)
+        if rest := findings[_FINDINGS:]:
+            self.say(
+                f"\n{len(rest)} more findings are not shown. The evidence page of a rehearsal lists all."
+            )
 
     def outcomes(self, outcomes: Sequence[Outcome]) -> None:
         """The end of a run: the findings, then the table."""

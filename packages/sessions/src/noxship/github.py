@@ -10,6 +10,7 @@ from noxship_core import Finding, Project
 from noxship_core.errors import redact
 from noxship_core.findings import blocking
 from noxship_core.markup import markdown, markdown_table
+from noxship_core.wording import clipped
 from noxship_engine.outcomes import HEADINGS, Outcome
 
 
@@ -22,7 +23,7 @@ def annotate(project: Project, finding: Finding) -> None:
         properties["file"] = os.path.relpath(file, os.environ.get("GITHUB_WORKSPACE", project.root))
         properties |= {"line": line} if line else {}
     where = ",".join(f"{key}={_escaped(value, ':,')}" for key, value in properties.items())
-    text = _escaped(f"{finding.place}: {finding.message}\n{finding.mend}")
+    text = _escaped(clipped(redact(f"{finding.place}: {finding.message}\n{finding.mend}"), 4_000))
     print(f"::{'warning' if finding.warning else 'error'} {where}::{text}", file=sys.stdout, flush=True)
 
 

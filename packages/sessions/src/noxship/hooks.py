@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from noxship.context import Context, Failed
 from noxship_core import Finding, Project, Run, UserError
+from noxship_core.errors import printable
 from noxship_core.findings import blocking
 from noxship_core.processes import Log
 
@@ -33,7 +34,7 @@ def main() -> int | str:
         with context.explained():
             findings = check(context, kind)
     except UserError as error:
-        return f"error: {error}"
+        return printable(f"error: {error}")
     except Failed:
         return 1
     context.console.findings(findings)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from noxship_core import Finding, Result, Run, Step, UserError
+from noxship_core import Finding, Result, Run, Step, startup
 from noxship_core.kinds import StepKind
-from noxship_core.snapshot import Snapshot
+from noxship_core.processes import inherited
 
 SESSION = StepKind(name="session", steps=lambda project: ())
 """Its steps come from the noxfile, by way of `among`."""
@@ -33,6 +33,7 @@ class SessionStep(Struct, frozen=True):
             action=self._run,
             needs=(f"env-{self.env}",) if self.env else (),
             inputs=("noxfile.py", *self._paths()),
+            named_inputs=dict.fromkeys(self._paths(), "noxfile.py"),
         )
 
     def _paths(self) -> list[str]:
@@ -40,15 +41,15 @@ class SessionStep(Struct, frozen=True):
         return [os.path.relpath(path or ".") for path in given]
 
     def _run(self, run: Run) -> Result:
-        snapshot = Snapshot(run.project)
-        for path in (path for path in self._paths() if not snapshot.files(path)):
-            cause = f"the input `{path}` of {self.name} names nothing, or only what git ignores"
-            raise UserError("noxfile.py", cause, "Give a path from the project's root.")
         # nox exits 0 for a session that skipped itself. Its report tells the difference.
         report = run.folder / "report.json"
         report.unlink(missing_ok=True)
         nox = [sys.executable, "-m", "nox", "--script-mode=none", f"--report={report}"]
-        run.log.run([*nox, "-s", self.name], cwd=run.project.root)
+        run.log.run(
+            [*nox, "-s", self.name],
+            cwd=run.project.root,
+            env=startup.activated({**inherited(), **run.variables}),
+        )
         results = (
             [s["result"] for s in json.loads(report.read_bytes())["sessions"]] if report.exists() else []
         )

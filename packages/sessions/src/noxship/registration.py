@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, NoReturn
 from noxship import sessions
 from noxship.context import Context, Failed, Session
 from noxship.own_sessions import SessionStep
-from noxship_core import Environment, Project, UserError
+from noxship_core import Environment, Project, UserError, observation
+from noxship_core.errors import printable
 from noxship_core.processes import end_with_parent
 
 if TYPE_CHECKING:
@@ -29,9 +30,10 @@ def register(*, prefix: str = "", steps: Sequence[SessionStep] = ()) -> None:
     import nox.registry
 
     try:
-        context = Context(Project(Path.cwd(), prefix), steps)
+        with observation.paused():
+            context = Context(Project(Path.cwd(), prefix), steps)
     except UserError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))
     _registered[:] = [context]
     ours = {prefix + session.name: session for session in sessions.of(context.plan)}
     for name, session in ours.items():
@@ -51,7 +53,7 @@ def environment(name: str = "default") -> Iterator[Environment]:
         sys.exit("error: noxfile.py: noxship.environment() needs noxship.register().\nCall that first.")
     context = _registered[0]
     try:
-        with context.explained():
+        with context.explained(), observation.paused():
             step = context.plan.named("env", name, place="noxfile.py")
             borrowed = context.job("environment", [step]).environment(name)
     except Failed:

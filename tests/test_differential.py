@@ -1,0 +1,184 @@
+"""After any edit, the cached verdicts are those of `--rerun` in a fresh copy.
+
+Git, pytest, the suites and the engine are real. The environment is this interpreter with the members on its
+path, since building one for each copy would take most of the time. `-m large` makes 2,000 edits.
+"""
+
+import os
+import random
+import shutil
+import sys
+
+import pytest
+
+import noxship_testing
+from noxship.console import Console
+from noxship.kinds import KINDS
+from noxship_core import Environment, Project, Result, Step
+from noxship_engine.plan import Plan
+from noxship_engine.runner import Runner
+
+TESTS = """
+    import importlib.util, os, subprocess, sys
+    from pathlib import Path
+
+    import acme, base
+
+    def good(path):
+        return "bad" not in Path(path).read_text()
+
+    def test_good(limit):
+        assert acme.VALUE == base.VALUE == limit == 1
+        assert all(map(good, ["data/plain.txt", "data/link.txt", "data/filtered.txt", "data/local.ignored"]))
+        assert good("vendor/inner.txt") and good("packages/acme/tests/filtered.txt")
+        assert "# bad" not in Path("pyproject.toml").read_text() and os.environ["MOOD"] != "bad"
+        assert not any("bad" in name for name in os.listdir("cases"))
+        assert importlib.util.find_spec("intruder") is None
+        subprocess.run([sys.executable, "tools/child.py"], check=True)
+        subprocess.run(["tools/script.sh"], check=True)
+"""
+
+
+def text(path, template):
+    return lambda repo, word, number: repo.write(
+        {path: template.format(word=word, n=1 + (word == "bad"), i=number)}
+    )
+
+
+def link(repo, word, number):
+    (repo.root / "data/link.txt").unlink(missing_ok=True)
+    (repo.root / "data/link.txt").symlink_to("bad.txt" if word == "bad" else "../shared/target.txt")
+
+
+def mode(repo, word, number):
+    (repo.root / "tools/script.sh").chmod(0o644 if word == "bad" else 0o755)
+
+
+def rename(repo, word, number):
+    next((repo.root / "cases").iterdir()).rename(repo.root / "cases" / f"{word}-{number}")
+
+
+def intruder(repo, word, number):
+    for path in (places := [repo.root / "intruder.py", repo.root / "packages/other/src/intruder.py"]):
+        path.unlink(missing_ok=True)
+    if word == "bad":
+        places[number % 2].touch()
+
+
+def deletion(repo, word, number):
+    repo.write({"data/for-the-child.txt": "good"}).write(
+        {"data/for-the-child.txt": None} if word == "bad" else {}
+    )
+
+
+def line_of_pyproject(start):
+    def edit(repo, word, number):
+        lines = repo.read("pyproject.toml").splitlines()
+        changed = start.replace("…", word) + f"  # {number}"
+        repo.write({"pyproject.toml": "\n".join(changed if old[:5] == start[:5] else old for old in lines)})
+
+    return edit
+
+
+EDITS = {
+    "source": text("packages/acme/src/acme/__init__.py", "VALUE = {n}  # {word} {i}"),
+    "sibling": text("packages/base/src/base/__init__.py", "VALUE = {n}  # {word} {i}"),
+    "helper": text("support.py", "import pytest\n@pytest.fixture\ndef limit(): return {n}  # {word} {i}"),
+    "data": text("data/plain.txt", "{word} {i}"),
+    "target of a link": text("shared/target.txt", "{word} {i}"),
+    "filtered": text("data/filtered.txt", "output {word} {i}\n"),
+    "filtered and declared": text("packages/acme/tests/filtered.txt", "output {word} {i}\n"),
+    "ignored": text("data/local.ignored", "{word} {i}"),
+    "submodule": text("vendor/inner.txt", "{word} {i}"),
+    "child": text("tools/child.py", "open('data/for-the-child.txt'); assert {n} == 1  # {i}"),
+    "pytest.ini": text("pytest.ini", "[pytest]\npython_functions = test_answer test_{word}\n# {i}"),
+    "comment": line_of_pyproject("#### # …"),
+    "configuration": line_of_pyproject('variables = { MOOD = "…" }'),
+    "link": link,
+    "mode": mode,
+    "rename": rename,
+    "module": intruder,
+    "deletion": deletion,
+}
+UNRELATED = ["packages/other/src/other/more.py", "packages/other/data.txt", "README.md", "data/unread.txt"]
+
+
+@pytest.fixture
+def workspace(repo, make_repo):
+    (vendor := make_repo("vendor")).write({"inner.txt": "good"}).commit()
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", str(vendor.root), "vendor")
+    repo.git("config", "filter.strip.clean", "sed /^output/d")
+    repo.git("config", "core.fileMode", "false")
+    repo.workspace(acme=["base"], base=[], other=[]).configure(
+        "[tool.noxship.test.acme]\nvariables = {}\n#### "
+    )
+    repo.write({
+        ".gitignore": "*.ignored\n__pycache__\n",
+        ".gitattributes": "filtered.txt filter=strip\n",
+        "conftest.py": "from support import limit\n",
+        "packages/acme/tests/test_acme.py": TESTS,
+        "packages/base/tests/test_base.py": None,
+        "tools/script.sh": "#!/bin/sh\n",
+        "data/bad.txt": "bad",
+        "cases/first": "",
+    })  # fmt: skip
+    for edit in EDITS.values():
+        edit(repo, "good", 0)
+    repo.commit()
+    return repo
+
+
+def outcomes(root, **options):
+    project = Project(root)
+    path = os.pathsep.join(map(str, sorted(root.glob("packages/*/src"))))
+    variables = {"PYTHONPATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    here = Environment(name="default", python=sys.executable, interpreter="this one", variables=variables)
+    env = Step(name="env-default", description="", action=lambda run: Result("", outputs=here))
+    plan = Plan(KINDS, [env, *noxship_testing.steps(project)])
+    ran = Runner(project, plan, Console(project), plan.of_kind("test"), **options).run()
+    return {outcome.step.name: outcome for outcome in ran}
+
+
+def verdicts(ran):
+    return {name: outcome.verdict for name, outcome in ran.items()}
+
+
+def compare(repo, copy):
+    cached = outcomes(repo.root)
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(repo.root, copy, symlinks=True, ignore=shutil.ignore_patterns(".nox", "__pycache__"))
+    assert verdicts(cached) == verdicts(outcomes(copy, rerun=True))
+    return cached
+
+
+def test_each_kind_of_edit_turns_a_pass_into_a_failure(workspace):
+    assert set(verdicts(outcomes(workspace.root)).values()) == {"passed"}
+    for number, (name, edit) in enumerate(EDITS.items(), 1):
+        edit(workspace, "bad", number)
+        workspace.commit()
+        assert outcomes(workspace.root)["test-acme"].verdict == "failed", name
+        edit(workspace, "good", number)
+        assert outcomes(workspace.root)["test-acme"].verdict == "passed", name
+
+
+@pytest.mark.parametrize(
+    ("seed", "edits"), [(0, 12), *(pytest.param(n, 200, marks=pytest.mark.large) for n in range(1, 11))]
+)
+def test_random_edits(workspace, tmp_path, seed, edits):
+    chance, broken, last = random.Random(seed), [], outcomes(workspace.root)
+    for number in range(1, edits + 1):
+        unrelated = chance.random() < 0.2
+        if unrelated:
+            path = chance.choice(UNRELATED)
+            gone = (workspace.root / path).exists() and chance.random() < 0.5
+            workspace.write({path: None if gone else f"# {number}"})
+        elif broken and chance.random() < 0.9:
+            EDITS[broken.pop()](workspace, "good", number)
+        else:
+            name, word = chance.choice(list(EDITS)), chance.choice(["bad", "bad", "good"])
+            EDITS[name](workspace, word, number)
+            broken += [name] * (word == "bad")
+        chance.choice([workspace.commit, lambda: workspace.git("add", "-A"), lambda: None])()
+        before, last = last, compare(workspace, tmp_path / "copy")
+        if unrelated and before["test-acme"].verdict == "passed":
+            assert last["test-acme"].reused, path
