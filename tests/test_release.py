@@ -90,13 +90,21 @@ def test_a_rehearsal_reports_what_would_stop_a_release_and_goes_on(workspace):
     assert "warning: HEAD: is not on a branch" in output
     assert "the waiver of gone matches no finding" in output
     assert "rehearsed v0.1.1 with the uncommitted changes: 2 wheels" in output
-    assert "Next: nox -s release -- patch --skip 'test-top=too slow'" in output
+    assert "A release would be refused. First fix what is warned of above: dirty, detached" in output
+    assert "Next:" not in output
     assert "test-top: too slow" in repo.read(".nox/noxship/release/rehearsal.md")
     for flags, how in ([], "reused"), (["--rerun"], "ran"):
         output = repo.nox("-s", "release", "--", "--skip", "test-top=too slow", *flags)
         assert set(rows(output).values()) == {f"passed {how}", "skipped"}
     assert (repo.git("show-ref", "--head"), repo.git("status", "--porcelain")) == before
     assert not (repo.root / "dist").exists()
+
+    repo.git("switch", "main")
+    repo.git("config", "user.name", "Test")
+    repo.git("config", "user.email", "test@example.org")
+    repo.commit()
+    output = repo.nox("-s", "release", "--", "--skip", "test-top=too\nslow")
+    assert "Next: nox -s release -- patch --skip 'test-top=too slow'" in output
 
 
 @pytest.mark.parametrize(

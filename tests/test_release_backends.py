@@ -5,7 +5,8 @@ import pytest
 from noxship_core import UserError
 from noxship_release import staging, transaction
 from noxship_release.draft import Draft
-from noxship_release.notes import Evidence
+from noxship_release.evidence import Evidence
+from noxship_release.selection import Request
 
 DYNAMIC = """
     [tool.noxship.release]
@@ -19,7 +20,7 @@ DYNAMIC = """
 
 def release(repo):
     log = repo.run().log
-    staged = staging.stage(Draft(repo.project(), "minor"), Evidence([], {}), log)
+    staged = staging.stage(Draft(repo.project(), Request("minor")), Evidence([], {}), log)
     result, _ = transaction.finish(staged, log, push=False)
     return result, [path.name for path in (repo.root / "dist").glob("lib*")]
 
@@ -62,5 +63,32 @@ def test_a_version_that_comes_from_tags(repo):
     """)
     repo.write({"lib/__init__.py": ""}).commit()
     repo.git("tag", "v3.1.4")
-    assert Draft(repo.project(), "minor").problems == []
+    assert Draft(repo.project(), Request("minor")).problems == []
+    assert [name[:10] for name in release(repo)[1]] == ["lib-3.2.0-"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "pyproject.toml": '[project]\nname = "lib"\ndynamic = ["version"]\n[tool.hatch.version]\n'
+            'source = "uv-dynamic-versioning"\n[build-system]\nbuild-backend = "hatchling.build"\n'
+            'requires = ["hatchling", "uv-dynamic-versioning"]\n'
+        },
+        {
+            "pyproject.toml": '[tool.poetry]\nname = "lib"\nversion = "3.1.4"\n[build-system]\n'
+            'requires = ["poetry-core"]\nbuild-backend = "poetry.core.masonry.api"\n'
+        },
+        {
+            "pyproject.toml": '[project]\nname = "lib"\ndynamic = ["version"]\n[tool.setuptools.dynamic]\n'
+            'version = { attr = "lib.__version__" }\n[build-system]\nrequires = ["setuptools"]\n',
+            "lib/__init__.py": "from lib.package_info import __version__\n",
+            "lib/package_info.py": "MAJOR = 3\nMINOR = 1\nPATCH = 4\n__version__ = f'{MAJOR}.{MINOR}.{PATCH}'\n",
+        },
+    ],
+    ids=["uv-dynamic-versioning", "Poetry", "in parts"],
+)
+def test_other_ways_to_keep_a_version(repo, files):
+    repo.write({"lib/__init__.py": "", **files}).configure("[tool.noxship.release]\nsdist = false").commit()
+    repo.git("tag", "v3.1.4")
     assert [name[:10] for name in release(repo)[1]] == ["lib-3.2.0-"]

@@ -5,16 +5,22 @@ import pytest
 from noxship_core.processes import Log
 from noxship_release import preflight, staging, transaction
 from noxship_release.draft import Draft
+from noxship_release.evidence import Evidence
 from noxship_release.git import locking
-from noxship_release.notes import Evidence
+from noxship_release.selection import Request
 
 
 class Releaser:
     def __init__(self, repo):
         self.repo, self.evidence = repo, Evidence([], {})
 
+    def request(self, words):
+        """Such as `minor`, `minor low top=1.0` or `minor --prepare`."""
+        word, *packages = words.removesuffix(" --prepare").split()
+        return Request.of(self.repo.project(), word, packages, prepare=words.endswith("--prepare"))
+
     def draft(self, word="minor"):
-        return Draft(self.repo.project(), word, lambda: {"upstream.server.version": "0.5"})
+        return Draft(self.repo.project(), self.request(word), lambda: {"upstream.server.version": "0.5"})
 
     def problems(self, word="minor", inputs=(), push=False):
         found = preflight.problems(self.draft(word), inputs, push=push, may_prompt=False)
@@ -31,7 +37,7 @@ class Releaser:
 
     def release(self, word="minor", push=False):
         with locking.exclusive(self.repo.project().git):
-            staged = transaction.resume(self.repo.project(), word) or self.make(word)
+            staged = transaction.resume(self.repo.project(), self.request(word)) or self.make(word)
             return transaction.finish(staged, self.log(), push=push)
 
     def hook(self, name, script, folder=".git/hooks"):

@@ -142,3 +142,33 @@ def test_a_pyproject_that_cannot_be_bumped(ready, before, after, said):
     path = "packages/top/pyproject.toml"
     ready.repo.write({path: ready.repo.read(path).replace(before, after)}).commit()
     assert said in ready.problems()["version"].message
+
+
+def test_a_second_pyproject_and_its_lock_follow(ready):
+    def files(version):
+        lock = f'name = "low"\nversion = "{version}"\nsource = {{ editable = "." }}\n'
+        project = f'[project]\nname = "low"\nversion = "{version}"\n'
+        beside = {"packages/low/pyproject.vllm.toml": project, "packages/low/uv.vllm.lock": lock}
+        return beside | {"docker/pyproject.toml": project, "docker/uv.lock": lock}
+
+    repo = ready.repo.write(files("0.1.0"))
+    repo.commit()
+    assert ready.problems()["not-bumped:docker/pyproject.toml"].warning
+    repo.configure('[tool.noxship.version]\nfiles = ["docker/pyproject.toml"]').commit()
+    assert ready.problems() == {}
+    ready.release()
+    assert {path: repo.read(path) for path in files("")} == files("0.2.0")
+
+
+@pytest.mark.parametrize(
+    ("text", "word", "said"),
+    [
+        ("A_VERSION=0.1.0\nB_VERSION=0.1.0\n", "minor", "settings:2: B_VERSION=0.1.0"),
+        ("A_VERSION=0.1.0\nB_VERSION=0.2.0\n", "minor", "settings:2: B_VERSION=0.2.0"),
+        ("MAJOR=0\nMINOR=1\nPATCH=0\n", "rc", "parts that cannot hold 0.1.1rc1"),
+    ],
+)
+def test_a_listed_file_that_cannot_be_bumped_safely(ready, text, word, said):
+    ready.repo.write({"settings": text}).configure('[tool.noxship.version]\nfiles = ["settings"]').commit()
+    problem = ready.problems(word)["version"]
+    assert said in problem.message + problem.detail

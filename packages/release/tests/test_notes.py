@@ -1,10 +1,11 @@
 import hashlib
+import json
 
 import pytest
 
 from noxship_core import Finding, Receipt, Result
-from noxship_release import notes
-from noxship_release.notes import Evidence
+from noxship_release import changelog, record
+from noxship_release.evidence import Evidence
 
 
 def test_commits_since_the_last_release_are_grouped(ready):
@@ -20,7 +21,8 @@ def test_commits_since_the_last_release_are_grouped(ready):
     for subject in (subject for subjects in expected.values() for subject in subjects):
         ready.repo.git("commit", "--allow-empty", "-m", subject)
     found = {
-        name: [line.rpartition(" (")[0] for line in lines] for name, lines in ready.draft().changes.items()
+        name: [line.rpartition(" (")[0] for line in lines]
+        for name, lines in ready.draft().targets[0].changes.items()
     }
     assert found == expected
 
@@ -55,7 +57,9 @@ def test_the_tag_is_the_evidence_and_the_page_says_the_same(ready):
 )
 def test_a_changelog_gains_a_section(before, after):
     section = "## 1.1\n\n### Fixes\n\n- One\n".replace("\n", "\r\n" if "\r" in before else "\n")
-    assert notes.changelog(before.encode(), "1.1", {"Fixes": ["One"]}).decode() == after.format(section)
+    assert changelog.with_section(
+        "NEWS.md", before.encode(), "1.1", {"Fixes": ["One"]}
+    ).decode() == after.format(section)
 
 
 def test_the_changelog_is_in_the_release_commit_and_the_page_where_it_is_asked_for(ready):
@@ -64,3 +68,46 @@ def test_the_changelog_is_in_the_release_commit_and_the_page_where_it_is_asked_f
     assert "- Fix the loss" in ready.repo.git("show", "v0.2.0:docs/NEWS.md")
     assert ready.repo.read("../v0.2.0.md").startswith("# Release 0.2.0\n")
     assert ready.repo.git("status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize(
+    ("before", "section"),
+    [
+        ("News\n====\n\nUnreleased\n----------\n\n@1.0\n---\n\nBugs\n^^^^\n", "1.1\n---\nFixes\n^^^^^"),
+        ("====\nNews\n====\n\n@v1.0 (May)\n~~~~~~~~~~\n\n* First\n", "1.1\n~~~\nFixes\n^^^^^"),
+        ("@*****\n1.0.0\n*****\n", "***\n1.1\n***\nFixes\n~~~~~"),
+    ],
+)
+def test_a_changelog_in_restructuredtext_keeps_its_levels(before, section):
+    after = changelog.with_section("NEWS.rst", before.replace("@", "").encode(), "1.1", {"Fixes": ["*a_"]})
+    section = section.replace("\nFixes", "\n\nFixes")
+    assert after.decode() == before.replace("@", f"{section}\n\n- \\*a\\_\n\n")
+
+
+def test_a_footer_makes_a_change_breaking(ready):
+    ready.repo.commit("fix: rename the loader\n\nBREAKING CHANGE: load() is now read()")
+    assert len(ready.draft().targets[0].changes["Breaking changes"]) == 1
+
+
+def test_every_warning_and_each_waived_value_reaches_the_tag_and_its_record(ready):
+    repo = ready.repo.configure('[[tool.noxship.waive]]\nfinding = "bound"\nreason = "noise"')
+    checked = repo.commit()
+    early = Finding("strays", "checks", "no suite runs these", "", "checks/test_a.py", warning=True)
+    late = Finding("flaky", "test_b", "passed on a rerun at https://me:secret@example.org", "", warning=True)
+    waived = Finding("bound", "loss.py:3", "is looser", "", before="1", after="2")
+    receipt = Receipt(
+        step="test", tree={"a": "1"}, machine={}, result=Result("fine", [late, waived]), seconds=1
+    )
+    ready.evidence = Evidence([receipt], {"lint": "down\n\nNoxship-Record: {}"}, [early])
+    ready.release()
+    tag = repo.git("cat-file", "tag", "v0.2.0")
+    assert "Warnings\n- checks: no suite runs these\n  - checks/test_a.py\n- test_b: passed on a rerun" in tag
+    assert "secret" not in tag
+
+    found = record.read(repo.project().git, "v0.2.0")
+    assert (found.checked, found.commit) == (checked, repo.git("rev-parse", "HEAD"))
+    assert [(step.name, step.verdict) for step in found.steps] == [("test", "passed"), ("lint", "skipped")]
+    assert [warning.id for warning in found.warnings] == ["strays", "flaky"]
+    assert [(w.id, w.before, w.after, w.reason) for w in found.waivers] == [("bound", "1", "2", "noise")]
+    for_git = repo.git("tag", "--format=%(contents:trailers:key=Noxship-Record,valueonly)")
+    assert json.loads(for_git)["version"] == "0.2.0"

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from noxship_core import UserError
 from noxship_release.numbering import WORDS, next_version
-from noxship_release.pyprojects import following
+from noxship_release.requirements import following
 
 
 @pytest.mark.parametrize(

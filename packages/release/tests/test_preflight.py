@@ -95,3 +95,9 @@ def test_a_project_with_no_commit_or_no_version(releaser):
         releaser.problems()
     releaser.repo.commit()
     assert "version is not found" in releaser.problems()["version"].message
+
+
+def test_an_untracked_file_too_large_to_rehearse_with_is_named(ready, monkeypatch):
+    monkeypatch.setattr("noxship_release.git.checkout.LARGE_BYTES", 3)
+    ready.repo.write({"big.bin": "1234", "small.bin": "123"})
+    assert ready.problems().keys() == {"dirty", "too-large:big.bin"}

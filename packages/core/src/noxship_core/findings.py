@@ -27,6 +27,9 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """The session that fixes it, where running the step again would not."""
     step: str = ""
     """For a finding made before the steps run: the step whose skip turns it into a warning."""
+    before: str = ""
+    after: str = ""
+    """The value that changed, for the record of a waiver."""
 
     @classmethod
     def of(cls, id: str, error: UserError, *, warning: bool = False) -> "Finding":

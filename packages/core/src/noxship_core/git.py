@@ -58,9 +58,9 @@ class Git:
         done = self.run("check-ignore", "-z", "--stdin", stdin=nul_separated(paths))
         return os.fsdecode(done.stdout).split("\0")[:-1]
 
-    def files(self, tree: str) -> dict[str, Blob]:
-        """What a tree holds within this folder, by path."""
-        entries = (entry.partition("\t") for entry in self.paths("ls-tree", "-r", "-z", tree))
+    def files(self, tree: str, *paths: str) -> dict[str, Blob]:
+        """What a tree holds within this folder, or at these paths."""
+        entries = (entry.partition("\t") for entry in self.paths("ls-tree", "-r", "-z", tree, "--", *paths))
         return {path: Blob(*head.split()[::2]) for head, _, path in entries}
 
     def contents(self, blobs: Sequence[Blob | None]) -> list[bytes]:

@@ -2,22 +2,24 @@
 
 import os
 import re
+from collections.abc import Iterable
 from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from noxship_core import version_files, workspace
+from noxship_core import versions, workspace
 from noxship_core.config import decode
 from noxship_core.errors import UserError
 from noxship_core.findings import Waiver
 from noxship_core.git import Git
 from noxship_core.readers import Commit, Disk, Reader
-from noxship_core.versions import FreezeConfig, VersionConfig
+from noxship_core.versions import FreezeConfig, Line, LineConfig, VersionConfig
 from noxship_core.workspace import Member, setting
 
 if TYPE_CHECKING:
     from noxship_core.kinds import StepKind
+    from noxship_core.releases import Releases
 
 T = TypeVar("T")
 
@@ -92,7 +94,8 @@ class Project:
 
     def table(self, key: str, kind: type[T]) -> T:
         """`[tool.noxship.KEY]`, which may be left out."""
-        return decode(self.config.get(key, {}), kind, self.place(key))
+        value = setting(self.config, key)
+        return decode({} if value is None else value, kind, self.place(key))
 
     def tables(self, key: str, kind: type[T]) -> dict[str, T]:
         """Every `[tool.noxship.KEY.NAME]`, by name."""
@@ -129,11 +132,6 @@ class Project:
         return workspace.discover(self.reader, self.pyproject)
 
     @cached_property
-    def pyprojects(self) -> set[str]:
-        """The paths of the root's and the members' pyproject.toml."""
-        return {"pyproject.toml", *(member.file("pyproject.toml") for member in self.members.values())}
-
-    @cached_property
     def graph(self) -> dict[str, set[str]]:
         """For each member, the siblings that it declares."""
         return workspace.dependency_graph(self.members)
@@ -153,18 +151,43 @@ class Project:
         """Reasons, by the id of the finding."""
         return {waiver.finding: waiver.reason for waiver in self.array("waive", Waiver)}
 
+    def owners(self, paths: Iterable[str]) -> tuple[str, ...]:
+        """The members that hold these paths. Empty if one of the paths is in none."""
+        found = {versions.owner(path, self.members) or "" for path in paths}
+        return () if "" in found else tuple(sorted(found))
+
     @cached_property
     def version(self) -> VersionConfig:
         return self.table("version", VersionConfig)
 
-    @cached_property
-    def freeze(self) -> FreezeConfig | None:
-        return self.table("freeze", FreezeConfig) if "freeze" in self.config else None
+    @property
+    def version_files(self) -> list[str]:
+        """The files that hold a version, beside the members' pyproject.toml."""
+        from noxship_core.version_files import VersionFiles
+
+        return list(VersionFiles(self).holders)
 
     @cached_property
-    def version_files(self) -> list[str]:
-        """The files that hold the repository's version, beside the members' pyproject.toml."""
-        files = [self.inside(path, "version.files") for path in self.version.files]
-        for member in self.members.values():
-            files += version_files.discover(self.root, member)
-        return list(dict.fromkeys(files))
+    def lines(self) -> list[Line]:
+        """The groups of members that share a version."""
+        named = self.tables("version.line", LineConfig)
+        parted = self.version.independent or named
+        packages = [name for name, member in self.members.items() if parted and self.is_package(member)]
+        return versions.lines(self.version, named, self.members, packages)
+
+    @cached_property
+    def releases(self) -> "Releases":
+        from noxship_core.releases import Releases
+
+        return Releases(self.git)
+
+    @cached_property
+    def freezes(self) -> list[FreezeConfig]:
+        if isinstance(self.config.get("freeze"), dict):
+            return [self.table("freeze", FreezeConfig)]
+        return self.array("freeze", FreezeConfig)
+
+    @property
+    def freeze(self) -> FreezeConfig | None:
+        """The first of `freezes`."""
+        return next(iter(self.freezes), None)

@@ -60,6 +60,8 @@ class Step(Struct, frozen=True, kw_only=True):
     # The machine part. The needs' outputs are added to it.
     machine: Callable[[], Mapping[str, object]] = dict
 
+    members: tuple[str, ...] = ()
+    """The members that it is about, if not the whole repository. A release of others leaves it out."""
     release: bool = True
     """Whether a release demands this step, or accepts this device's receipt for it."""
     device: str = ""

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import product
 
+from msgspec.structs import replace
+
 from noxship_core import Project, Step, UserError
 from noxship_core.errors import suggest
 from noxship_core.kinds import StepKind
@@ -31,8 +33,13 @@ class Plan:
         for key in project.config.keys() - tables:
             raise UserError("pyproject.toml: tool.noxship", f"unknown key `{key}`", suggest(key, tables))
         # No step reads these, yet a mistake in one should not wait for the end of a release.
-        _ = project.waivers, project.version, project.freeze
+        _ = project.waivers, project.lines, project.freezes
         return cls(project.kinds, [step for kind in project.kinds for step in kind.steps(project)])
+
+    def demanding(self, names: Collection[str]) -> "Plan":
+        """The plan of a release that demands no step but these."""
+        steps = (step if step.name in names else replace(step, release=False) for step in self.steps)
+        return Plan(list(self.kinds.values()), steps)
 
     def kind_of(self, step: Step) -> StepKind:
         return self.kinds[step.kind]

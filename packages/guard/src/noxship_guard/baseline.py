@@ -12,10 +12,10 @@ class Baseline(NamedTuple):
 
 
 def last_release(project: Project) -> Baseline | None:
-    """The nearest release tag; in a clone that was made without tags, the nearest release commit."""
+    """The last final release; in a clone that was made without tags, the nearest release commit."""
     git = project.git
-    if tag := project.version.last_tag(git):
-        return Baseline(tag, git("rev-parse", f"refs/tags/{tag}^{{commit}}"))
+    if release := project.releases.last(project.lines[0], final=True):
+        return Baseline(release.tag, release.base)
     commit = git.ask("rev-list", "-1", f"--grep=^{RELEASE_TRAILER}: ", "HEAD", "--")
     return Baseline(commit[:9], commit) if commit else None
 
@@ -38,6 +38,6 @@ def _may_hide_a_release(project: Project) -> bool:
     """Only the remote can tell whether a shallow clone lacks a release or there has been none."""
     if project.git("rev-parse", "--is-shallow-repository") != "true":
         return False
-    remotes, pattern = project.git("remote").split(), f"refs/tags/{project.version.tag_of('[0-9]*')}"
+    remotes, pattern = project.git("remote").split(), f"refs/tags/{project.lines[0].tag_of('[0-9]*')}"
     answers = (project.git.unattended("ls-remote", "--tags", "--", remote, pattern) for remote in remotes)
     return not remotes or any(answer.returncode or answer.stdout for answer in answers)

@@ -60,7 +60,6 @@ def _folder(template: str) -> re.Pattern[str]:
 def _last_release_commit(project: Project, baseline: Baseline) -> str:
     """The baseline, unless `--since` reaches back beyond a release."""
     git, span = project.git, f"{baseline.commit}..HEAD"
-    tag = project.version.last_tag(git)
     marked = git("rev-list", f"--grep=^{RELEASE_TRAILER}: ", span, "--").split()
-    marked += [git("rev-parse", f"refs/tags/{tag}^{{commit}}")] if tag else []
+    marked += [last.base for line in project.lines if (last := project.releases.last(line))]
     return next((c for c in git("rev-list", span, "--").split() if c in marked), baseline.commit)

@@ -1,18 +1,24 @@
-"""`[tool.noxship.release]`"""
+"""`[tool.noxship.release]`, and what its keys mean for a line of versions."""
+
+from collections.abc import Mapping
+from pathlib import Path
 
 from noxship_core import Project, UserError
 from noxship_core.config import Table
 from noxship_core.errors import suggest
+from noxship_core.templates import fill
+from noxship_core.versions import Line
 from noxship_core.workspace import Member, package_name
+from noxship_release.numbering import Bump
 
 
 class ReleaseConfig(Table):
     remote: str | None = None
     """Where preflight looks and `--push` pushes. By default the branch's remote, or `origin`."""
-    message: str = "Release {version}"
+    message: str | None = None
     """The release commit's message."""
     changelog: str | None = None
-    """A Markdown file to which the release commit adds the changes."""
+    """A file to which the release commit adds the changes."""
     notes: str = ".nox/noxship/notes/{version}.md"
     """Where the tag's message is written as Markdown."""
     packages: tuple[str, ...] | None = None
@@ -26,7 +32,7 @@ class ReleaseConfig(Table):
     """The interpreter that builds and imports, as uv's `--python` takes it."""
 
     def __post_init__(self) -> None:
-        if not self.message.strip():
+        if self.message is not None and not self.message.strip():
             raise ValueError("`message` is empty")
 
     @staticmethod
@@ -42,3 +48,54 @@ def to_build(project: Project) -> list[Member]:
         fix = suggest(name, list(project.members))
         raise UserError(project.place("release.packages"), f"there is no member `{name}`", fix)
     return [project.members[name] for name in names]
+
+
+def member_bumps(project: Project, bumps: Mapping[Line, Bump]) -> dict[str, Bump]:
+    """The packages that these lines ship."""
+    return {m.name: bump for m in to_build(project) for line, bump in bumps.items() if m.name in line.members}
+
+
+def values(project: Project, line: Line, version: object) -> dict[str, object]:
+    """The placeholders of the keys."""
+    return {
+        "version": version,
+        "tag": line.tag_of(version),
+        "name": line.name,
+        "path": _folder(project, line),
+    }
+
+
+def commit_message(project: Project, bumps: Mapping[Line, Bump]) -> str:
+    if (template := ReleaseConfig.of(project).message) is None:
+        return "Release " + ", ".join(line.label(bump.version) for line, bump in bumps.items())
+    each = [values(project, line, bump.version) for line, bump in bumps.items()]
+    joined = {key: ", ".join(str(one[key]) for one in each) for key in each[0]}
+    return fill(template, joined, project.place("release.message"))
+
+
+def notes_file(project: Project, line: Line, version: object) -> Path:
+    template = ReleaseConfig.of(project).notes
+    file = project.root / fill(template, values(project, line, version), project.place("release.notes"))
+    if line.name and not any(key in template for key in ("{name}", "{tag}", "{path}")):
+        file = file.with_name(f"{line.name}-{file.name}")
+    return file.resolve()
+
+
+def changelog_file(project: Project, line: Line) -> tuple[str | None, bool]:
+    """The line's changelog, and whether other lines write to it too."""
+    template = line.changelog or ReleaseConfig.of(project).changelog
+    if template is None:
+        return None, False
+    own = {"name": line.name, "path": _folder(project, line)}
+    path = fill(template, own, project.place("release.changelog"))
+    if path == template and not line.changelog:
+        path = f"{own['path']}/{path}"
+    plain = project.inside(path, "release.changelog")
+    return plain, len(project.lines) > 1 and not line.changelog and own[
+        "path"
+    ] == "." and "{name}" not in template
+
+
+def _folder(project: Project, line: Line) -> str:
+    """That of a named line's one package. Any other line has the root."""
+    return project.members[line.members[0]].path if line.name and len(line.members) == 1 else "."

@@ -74,9 +74,9 @@ class Builder:
     def _uv_build(self, member: Member, *options: str) -> bool:
         out = self._worktree.scratch / "out"
         shutil.rmtree(out, ignore_errors=True)
-        # The tag does not exist yet.
-        pretend = {"SETUPTOOLS_SCM_PRETEND_VERSION": str(self._bumps[member.name].version)}
-        env = self._env | (pretend if version_files.from_tags(member) else {})
+        env = self._env | version_files.build_variables(
+            self._worktree.root, member, self._bumps[member.name].version
+        )
         command = [uv(), "build", self._python, *options, f"--out-dir={out}", f"./{member.path}"]
         if self._log.run(command, cwd=self._worktree.root, env=env).returncode:
             return False

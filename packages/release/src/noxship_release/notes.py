@@ -1,17 +1,13 @@
-"""What a tag says: the changes since the last release, and the evidence. The Markdown is made from it."""
+"""The changes since the last release, and the plain text and Markdown that a tag's sections become."""
 
-import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
-
-from noxship_core import Project, Receipt
+from noxship_core import Project
 from noxship_core.errors import redact
-from noxship_core.files import encode_like
 from noxship_core.markup import markdown
-from noxship_core.versions import RELEASE_TRAILER
-from noxship_release.git.trees import Tree
+from noxship_core.versions import RELEASE_TRAILER, Line
+from noxship_release.unreleased import pathspecs
 
 Sections = Mapping[str, Sequence[str]]
 """Items by heading. An item that starts with a tab belongs to the one before it."""
@@ -26,34 +22,26 @@ _GROUPS = {
 }
 
 
-class Evidence(Struct, frozen=True):
-    receipts: Sequence[Receipt]
-    skips: Mapping[str, str]
-    """Reasons, by step."""
-
-
-def changes(project: Project, commit: str, *, final: bool) -> Sections:
-    """The commits since the last release. A final release also takes in those of its candidates."""
-    last = project.version.last_tag(project.git, commit, final=final)
+def changes(project: Project, line: Line, commit: str, *, final: bool) -> Sections:
+    """The line's commits since its last release. A final release also takes in those of its candidates."""
+    last = project.releases.last(line, final=final)
+    if last and final and last.version.is_prerelease:
+        last = None
+    # What a release branch picked from here was in its release.
+    span = ("--cherry-pick", "--right-only", f"{last.commit}...{commit}") if last else (commit,)
+    whole = len(project.lines) == 1 and not project.git("rev-parse", "--show-prefix")
     log = ("log", "-z", "--no-merges", "--no-show-signature", "--encoding=UTF-8", "--abbrev=9", "--reverse")
-    layout = f"--format=%s (%h)%n%(trailers:key={RELEASE_TRAILER})"
+    output = project.git.output(
+        *log, "--format=%s (%h)%n%b", *span, "--", *([] if whole else pathspecs(project, line))
+    )
     groups: dict[str, list[str]] = {heading: [] for heading in _GROUPS}
-    output = project.git.output(*log, layout, commit, *([f"^refs/tags/{last}"] if last else []), "--")
     for entry in output.decode(errors="replace").split("\0")[:-1]:
-        subject, _, trailer = entry.partition("\n")
-        if not trailer.strip():
+        subject, _, body = entry.partition("\n")
+        if re.search(r"(?m)^BREAKING[ -]CHANGE: ", body):
+            groups["Breaking changes"].append(subject)
+        elif not re.search(rf"(?m)^ *{RELEASE_TRAILER}: ", body):
             groups[_group(subject)].append(subject)
     return groups
-
-
-def evidence(project: Project, tree: Tree, given: Evidence) -> Sections:
-    locks = [path for path in tree.entries if path.startswith("locks/") or path == "uv.lock"]
-    return {
-        "Steps": [line for receipt in given.receipts for line in _step(receipt)],
-        "Skipped steps": [f"{name}: {reason}" for name, reason in given.skips.items()],
-        "Waivers": list(_waivers(project, given.receipts)),
-        "Locks": [f"{path}: sha256 {hashlib.sha256(tree.read(path)).hexdigest()}" for path in locks],
-    }
 
 
 def as_text(title: str, sections: Sections) -> str:
@@ -78,31 +66,7 @@ def as_markdown(text: str, level: int = 1) -> str:
     return "\n".join([f"{'#' * level} {markdown(title)}", *map(convert, lines)]) + "\n"
 
 
-def changelog(content: bytes, title: str, sections: Sections) -> bytes:
-    """A changelog with a new section above the last release's, in the file's own line ends."""
-    section = as_markdown(as_text(title, sections), level=2)
-    if latest := re.search(rb"(?im)(?:^|(?<=\A\xef\xbb\xbf))## (?!\W*unreleased)", content):
-        return content[: latest.start()] + encode_like(f"{section}\n", content) + content[latest.start() :]
-    return (content.rstrip(b"\r\n") or b"# Changelog") + encode_like(f"\n\n{section}", content)
-
-
 def _group(subject: str) -> str:
     """By a Conventional Commits type, a label in brackets, or the first word after a label or an area."""
     starts = [subject, subject.lstrip("["), re.sub(r"^(\[.*?\]\s*)+|^[\w./-]+: ", "", subject)]
     return next(name for name, word in _GROUPS.items() if any(re.match(word, s, re.I) for s in starts))
-
-
-def _step(receipt: Receipt) -> Iterator[str]:
-    result, where = receipt.result, f" on {receipt.device}" if receipt.device else ""
-    yield f"{receipt.step}: passed{where}: {result.summary}"
-    counts = {name: number for name, number in result.counts.items() if number}
-    if not all(f"{number} {name}" in result.summary for name, number in counts.items()):
-        yield "\t" + ", ".join(f"{name}: {number}" for name, number in counts.items())
-    yield from (f"\t{name}: {fact}" for name, fact in result.evidence.items())
-
-
-def _waivers(project: Project, receipts: Sequence[Receipt]) -> Iterator[str]:
-    found = {finding.id: finding for receipt in receipts for finding in receipt.result.findings}
-    for id, reason in project.waivers.items():
-        yield f"{id}: {reason}"
-        yield f"\t{found[id].place}: {found[id].message}" if id in found else "\tmatched no finding"

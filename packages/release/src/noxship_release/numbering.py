@@ -9,6 +9,7 @@ from noxship_core.errors import suggest
 
 PARTS = ("major", "minor", "patch")
 WORDS = (*PARTS, "rc", "post")
+CURRENT = "current"
 
 
 class Bump(NamedTuple):
@@ -41,8 +42,14 @@ def next_version(current: Version, word: str) -> Version:
 
     if word in WORDS:
         return next(each for text in candidates() if (each := Version(epoch + text)) > current)
+    return exact(word)
+
+
+def exact(word: str) -> Version:
     if (version := parse(word)) is None:
-        raise UserError(word, "is neither a PEP 440 version nor a part of one", suggest(word, WORDS))
+        raise UserError(
+            word, "is neither a PEP 440 version nor a part of one", suggest(word, (*WORDS, CURRENT))
+        )
     if version.local:
         raise UserError(word, "is a local version, which indexes refuse", f"Release {version.public}.")
     return version

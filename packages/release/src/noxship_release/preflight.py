@@ -5,24 +5,29 @@ import shlex
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from noxship_core import Finding, UserError
-from noxship_core.wording import listing
-from noxship_release.draft import Draft, notes_file
+from noxship_core import Finding, UserError, releases
+from noxship_core.wording import listed, listing
+from noxship_release import bump, config
+from noxship_release.draft import Draft, Target
+from noxship_release.git.checkout import LARGE_BYTES
 from noxship_release.git.commits import ReleaseCommit
 from noxship_release.git.remote import Remote
+from noxship_release.numbering import CURRENT
+from noxship_release.unreleased import Unreleased
 
 _problem = partial(Finding, waivable=False)
 
 
 def problems(draft: Draft, inputs: Iterable[str], *, push: bool, may_prompt: bool) -> list[Finding]:
     """`inputs` are the files, folders and globs that the steps read."""
+    checks = (_notes, _files, _numbering, _tag)
     return [
         *_checkout(draft),
         *_ignored_files(draft, inputs),
-        *_notes(draft),
         *draft.problems,
-        *_versions(draft),
-        *_tag(draft),
+        *(problem for target in draft.targets for check in checks for problem in check(draft, target)),
+        *Unreleased(draft.project, draft.tree.id).needed_by({t.line: t.version for t in draft.targets}),
+        *_branch(draft),
         *_remote(draft, push=push, may_prompt=may_prompt),
         *_identity(draft),
     ]
@@ -31,13 +36,23 @@ def problems(draft: Draft, inputs: Iterable[str], *, push: bool, may_prompt: boo
 def _checkout(draft: Draft) -> Iterator[Finding]:
     checkout, git = draft.checkout, draft.checkout.git
     head = ReleaseCommit.at(git, checkout.head)
-    if head and not draft.untagged and (not draft.is_tagged(head) or checkout.lagging(head.id)):
-        fix = f"Finish it with `{draft.project.command('release', str(head.version))}`."
-        yield _problem("unfinished", "HEAD", f"the release of {head.version} is not finished", fix)
+    if head and not draft.in_place and (draft.untagged(head) or checkout.lagging(head.id)):
+        versions = {name: str(bump.version) for name, bump in head.bumps.items()}
+        packages = [
+            word for name, version in versions.items() if name for word in ("--package", f"{name}={version}")
+        ]
+        fix = (
+            f"Finish it with `{draft.project.command('release', next(iter(versions.values())), *packages)}`."
+        )
+        labels = listed(f"{name} {version}".strip() for name, version in versions.items())
+        yield _problem("unfinished", "HEAD", f"the release of {labels} is not finished", fix)
     elif paths := draft.uncommitted:
         fix = "Commit, stash or ignore them. Files marked assume-unchanged or skip-worktree count too."
         yield _problem("dirty", "the checkout", "has changes that are not committed", fix, listing(paths))
-    if checkout.branch is None:
+    for path in sorted(checkout.too_large):
+        message = f"is untracked and larger than {LARGE_BYTES >> 20} MiB, so a rehearsal builds without it"
+        yield _problem(f"too-large:{path}", path, message, "Commit it or ignore it.", warning=True)
+    if checkout.branch is None and draft.request.word != CURRENT:
         yield _problem("detached", "HEAD", "is not on a branch", "Run `git switch BRANCH`.")
     if git("rev-parse", "--is-shallow-repository") == "true":
         message = "is shallow, so the last release and the notes may be wrong"
@@ -58,8 +73,8 @@ def _ignored_files(draft: Draft, inputs: Iterable[str]) -> Iterator[Finding]:
             yield _problem(f"in-the-way:{path}", path, message, "Move it away.")
 
 
-def _notes(draft: Draft) -> Iterator[Finding]:
-    project, file = draft.project, notes_file(draft.project, draft.version)
+def _notes(draft: Draft, target: Target) -> Iterator[Finding]:
+    project, file = draft.project, config.notes_file(draft.project, target.line, target.version)
     hidden = any(file.is_relative_to(folder) for folder in (project.state, project.root / "dist"))
     seen = file.is_relative_to(project.root) and not hidden and not draft.project.git.ignored([str(file)])
     if seen or file.is_dir():
@@ -67,30 +82,77 @@ def _notes(draft: Draft) -> Iterator[Finding]:
         yield _problem("notes", project.place("release.notes"), f"the notes cannot go to {file}", fix)
 
 
-def _versions(draft: Draft) -> Iterator[Finding]:
-    if len({version for _, version in draft.written}) > 1:
-        detail = "\n".join(f"{path}: {version}" for path, version in draft.written)
-        fix = "Give them one version: all packages move together."
+def _files(draft: Draft, target: Target) -> Iterator[Finding]:
+    if len({version for _, version in target.written}) > 1:
+        detail = "\n".join(f"{path}: {version}" for path, version in target.written)
+        fix = "Give them one version. For packages with versions of their own, see `version.independent`."
         yield _problem("versions-disagree", "the version files", "disagree", fix, detail)
-    floor = max(filter(None, [draft.previous, None if draft.untagged else draft.released]))
-    if draft.version <= floor:
-        source = "the current version" if floor == draft.previous else f"the version of {draft.last_tag}"
+    for path in bump.left_behind(draft.project, draft.files, draft.base, target.line):
+        message, fix = "has the package's version too, and is not bumped", "List it in `version.files`."
+        yield _problem(f"not-bumped:{path}", path, message, fix, warning=True)
+
+
+def _numbering(draft: Draft, target: Target) -> Iterator[Finding]:
+    version, last, known = target.version, target.last, draft.project.releases
+    everywhere = known.of(target.line)
+    series = [
+        r
+        for r in everywhere
+        if (r.version.epoch, *r.version.release[:2], 0)[:3] == (version.epoch, *version.release[:2], 0)[:3]
+    ]
+    floors = [(r.version, f"the version of {r.tag}") for r in series[:1] or filter(None, [last])]
+    if not series:  # 1.5.0 may follow 2.0.0 on a branch that maintains 1.x, but 1.5.0 never follows 1.6.0.
+        floors += [
+            (r.version, f"the version of {r.tag}") for r in everywhere if r.version.major == version.major
+        ]
+    elif last and known.in_history(last):
+        floors.append((last.version, f"the version of {last.tag}"))
+    floors.insert(0, (target.previous, "the current version"))
+    floor, source = max(floors, key=lambda entry: entry[0])
+    if version <= floor:
         fix = f"Name a version above {floor}."
-        yield _problem("not-higher", str(draft.version), f"is not above {floor}, {source}", fix)
+        if draft.request.word == CURRENT:
+            fix = "Bump the version first, with --prepare or by hand."
+        yield _problem("not-higher", target.line.label(version), f"is not above {floor}, {source}", fix)
+    if version.local:
+        yield _problem(
+            "version", str(version), "is a local version, which indexes refuse", "Remove its `+` part."
+        )
+    if series and not known.in_history(series[0]):
+        message = f"does not contain {series[0].tag}, the last release of its series"
+        fix = f"Release from the branch that has it, or run `{shlex.join(['git', 'merge', series[0].tag])}`."
+        yield _problem("series", target.line.label(version), message, fix)
+    later = not draft.in_place and not ReleaseCommit.at(draft.checkout.git, draft.checkout.head)
+    if later and draft.prepared(target.line) == target.previous:
+        message = "has a release commit and no tag, and this release passes it over"
+        fix = f"To tag it, run `{draft.project.command('release', CURRENT)}`."
+        yield _problem("untagged", target.line.label(target.previous), message, fix, warning=True)
 
 
-def _tag(draft: Draft) -> Iterator[Finding]:
-    if draft.checkout.git.ask("check-ref-format", f"refs/tags/{draft.tag}") is None or draft.tag[0] == "-":
+def _tag(draft: Draft, target: Target) -> Iterator[Finding]:
+    tag = target.tag
+    if draft.checkout.git.ask("check-ref-format", f"refs/tags/{tag}") is None or tag[0] == "-":
         place = draft.project.place("version.tag")
-        yield _problem("tag-name", place, f"git allows no tag named `{draft.tag}`", "Change the pattern.")
-    elif commit := draft.commit_of(draft.tag):
-        fix = f"Name another version or, if it was never published, run `git tag -d {draft.tag}`."
-        yield _problem("tag-exists", draft.tag, f"exists already, at {commit[:9]}", fix)
+        yield _problem("tag-name", place, f"git allows no tag named `{tag}`", "Change the pattern.")
+    elif commit := draft.commit_of(tag):
+        fix = f"Name another version or, if it was never published, run `git tag -d {tag}`."
+        yield _problem("tag-exists", tag, f"exists already, at {commit[:9]}", fix)
+
+
+def _branch(draft: Draft) -> Iterator[Finding]:
+    if draft.branch:
+        taken = draft.checkout.git(
+            "for-each-ref", "--format=%(refname:strip=2)", "refs/heads/release"
+        ).split()
+        for name in {draft.branch, "release"}.intersection(taken):
+            fix = f"Merge it, or rename it with `{shlex.join(['git', 'branch', '-m', name])} NAME`."
+            yield _problem(
+                "branch-exists", name, f"is a branch already, so {draft.branch} cannot be made", fix
+            )
 
 
 def _remote(draft: Draft, *, push: bool, may_prompt: bool) -> Iterator[Finding]:
     git, branch = draft.checkout.git, draft.checkout.branch
-    head, tag, last = f"refs/heads/{branch}", f"refs/tags/{draft.tag}", f"refs/tags/{draft.last_tag}"
     try:
         remote = Remote.of(draft.project, branch)
     except UserError as error:
@@ -101,22 +163,56 @@ def _remote(draft: Draft, *, push: bool, may_prompt: bool) -> Iterator[Finding]:
             fix = "Add one with `git remote add`, or choose one with `remote` in [tool.noxship.release]."
             yield _problem("no-remote", "--push", "there is no remote to push to", fix)
         return
+    head, new = f"refs/heads/{branch}", f"refs/heads/{draft.branch}"
     try:
-        there = remote.refs([head, tag, last], may_prompt=may_prompt)
+        there = remote.refs([head, new, "refs/tags/*"], may_prompt=may_prompt)
     except UserError as error:
         yield Finding.of("unreachable", error, warning=not push)
         return
-    if tag in there and not draft.commit_of(draft.tag):
-        fix = f"Run `git fetch --tags {shlex.quote(remote.name)}`, and name another version."
-        yield _problem("remote-tag", draft.tag, f"exists already on {remote.name}", fix)
-    if branch and head in there and git.ask("merge-base", "--is-ancestor", there[head], "HEAD") is None:
+    tags = {ref.removeprefix("refs/tags/"): id for ref, id in there.items() if ref.startswith("refs/tags/")}
+    for target in draft.targets:
+        yield from _remote_tags(draft, target, remote, tags, push=push)
+    if draft.branch and new in there:
+        fix = "Merge that one, or delete it there."
+        yield _problem("branch-exists", draft.branch, f"is a branch on {remote.name} already", fix)
+    # A tag on a commit that the remote has already does not depend on where its branch has gone since.
+    tag_only = draft.in_place and not remote.branch_to_push(branch, draft.checkout.head)
+    if (
+        branch
+        and not tag_only
+        and head in there
+        and git.ask("merge-base", "--is-ancestor", there[head], "HEAD") is None
+    ):
         fix = f"Run `{shlex.join(['git', 'pull', remote.name, branch])}`."
         yield _problem("behind", branch, f"is behind {remote.name}", fix)
+
+
+def _remote_tags(
+    draft: Draft, target: Target, remote: Remote, tags: dict[str, str], *, push: bool
+) -> Iterator[Finding]:
+    last, fetch = target.last, f"Run `git fetch --tags {shlex.quote(remote.name)}`"
+    unknown = [r for r in releases.among(target.line, tags) if not draft.commit_of(r.tag)]
+    if any(release.tag == target.tag for release in unknown):
+        yield _problem(
+            "remote-tag",
+            target.tag,
+            f"exists already on {remote.name}",
+            f"{fetch}, and name another version.",
+        )
+    elif unknown and (last is None or unknown[0].version > last.version):
+        yield _problem(
+            "remote-tag", unknown[0].tag, f"is a release on {remote.name} that this clone lacks", f"{fetch}."
+        )
     # After a rejected push and a merge, the same command would otherwise start a second release.
-    if push and branch and draft.last_tag and last not in there and not draft.untagged:
-        fix = f"Publish it first: `{remote.push_command(branch, draft.last_tag)}`."
-        if ReleaseCommit.at(git, last):
-            yield _problem("unpushed", draft.last_tag, f"was never pushed to {remote.name}", fix)
+    if (
+        push
+        and last
+        and last.tag not in tags
+        and not draft.in_place
+        and ReleaseCommit.at(draft.checkout.git, last.commit)
+    ):
+        fix = f"Publish it first: `{remote.push_command(draft.checkout.branch, [last.tag])}`."
+        yield _problem("unpushed", last.tag, f"was never pushed to {remote.name}", fix)
 
 
 def _identity(draft: Draft) -> Iterator[Finding]:

@@ -1,107 +1,182 @@
 """Puts a staged release in place. Each part first looks whether it is done, so the whole can run again."""
 
-import re
+import json
 import shlex
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
+from packaging.version import Version
+
 from noxship_core import Finding, Project, Result, UserError
-from noxship_core.files import write_atomic
+from noxship_core.files import sha256, write_atomic
 from noxship_core.git import Git
 from noxship_core.processes import Log
-from noxship_release import notes, staging
-from noxship_release.draft import notes_file
-from noxship_release.git import locking
+from noxship_release import config, notes, record, staging
+from noxship_release.git import commits, locking
 from noxship_release.git.checkout import Checkout
 from noxship_release.git.commits import ReleaseCommit
 from noxship_release.git.remote import Remote
 from noxship_release.git.worktree import RELEASING
+from noxship_release.numbering import CURRENT, Bump
+from noxship_release.selection import Request
 from noxship_release.staging import Staged
 
 
-def resume(project: Project, word: str) -> Staged | None:
-    """The tagged release that `word` led to before, if the branch is at it or one commit short of it.
+def resume(project: Project, request: Request) -> Staged | None:
+    """The release that the same command made before, if the branch is at it or one commit short of it.
 
     A release commit that has no tag needs its evidence again. For that, the files are brought up to it.
     """
     checkout = Checkout(project)
+    if request.word == CURRENT:
+        return _resume_in_place(checkout, request)
     if checkout.branch is None:
         return None
-    layout = "--format=%(objectname) %(*objectname) %(refname:strip=2) %(*parent)"
-    for line in checkout.git("for-each-ref", layout, "refs/tags").splitlines():
-        tag_object, target, name, parents = line.split(" ", 3)
-        commit = ReleaseCommit.at(checkout.git, target) if checkout.head in (target, parents) else None
-        if commit and commit.answers(word) and name == project.version.tag_of(commit.version):
-            return Staged(checkout, commit, tag_object)
-    if (head := ReleaseCommit.at(checkout.git, checkout.head)) and head.answers(word):
+    refs = "refs/heads/release" if request.prepare else "refs/tags"
+    layout = "--format=%(objectname) %(parent)" if request.prepare else "--format=%(*objectname) %(*parent)"
+    near = (
+        words[0]
+        for line in checkout.git("for-each-ref", layout, refs).splitlines()
+        if checkout.head in (words := line.split())
+    )
+    for id in dict.fromkeys(near):
+        if not (commit := ReleaseCommit.at(checkout.git, id)) or not request.led_to(project, commit):
+            continue
+        bumps = {line: commit.bumps[line.name] for line in project.lines if line.name in commit.bumps}
+        if request.prepare:
+            if checkout.git.ask("rev-parse", "--verify", f"refs/heads/{commits.branch_for(bumps)}") == id:
+                return Staged(checkout, id, bumps, {}, commits.branch_for(bumps))
+            continue
+        names, objects = (
+            [line.tag_of(bump.version) for line, bump in bumps.items()],
+            _tags_on(checkout.git, id),
+        )
+        if all(name in objects for name in names):
+            return Staged(checkout, id, bumps, {name: objects[name] for name in names})
+    if (head := ReleaseCommit.at(checkout.git, checkout.head)) and request.led_to(project, head):
         checkout.follow(head.id)
     return None
 
 
+def _resume_in_place(checkout: Checkout, request: Request) -> Staged | None:
+    lines = {line.name: line for line in request.named(checkout.project) or checkout.project.lines}
+    bumps, tags = {}, {}
+    for name, id in _tags_on(checkout.git, checkout.head).items():
+        if (found := record.read(checkout.git, id)) and found.tag == name and found.line in lines:
+            bumps[lines[found.line]], tags[name] = Bump(Version(found.previous), Version(found.version)), id
+    return Staged(checkout, checkout.head, bumps, tags) if tags and len(bumps) >= len(request.words) else None
+
+
 def finish(staged: Staged, log: Log, *, push: bool) -> tuple[Result, str]:
     """Returns what was done, and the command to type next."""
-    checkout, branch = staged.checkout, str(staged.checkout.branch)
-    remote = Remote.of(checkout.project, branch)
+    checkout, project = staged.checkout, staged.checkout.project
+    remote = Remote.of(project, checkout.branch)
     folder, built = staging.distributions(staged, log)
-    moved = _move_refs(staged)
-    kept = checkout.follow(staged.commit.id)
-    _deliver(checkout, folder, built.files)
-    page = _write_notes(staged)
-    if moved:
-        Git(checkout.git.folder, RELEASING).run("hook", "run", "--ignore-missing", "post-commit")
+    findings, pages = list(built.warnings), []
+    if staged.branch:
+        _create_branch(staged)
+    else:
+        moved = _move_refs(staged)
+        if ReleaseCommit.at(checkout.git, staged.commit):
+            findings += map(_kept_file, checkout.follow(staged.commit))
+        findings += _deliver(staged, folder, built.files)
+        pages = _write_notes(staged)
+        if moved:
+            Git(checkout.git.folder, RELEASING).run("hook", "run", "--ignore-missing", "post-commit")
+
+    branch = staged.branch or (remote.branch_to_push(checkout.branch, staged.commit) if remote else None)
     if push:
         if remote is None:
             raise UserError("--push", "there is no remote to push to", "Add one with `git remote add`.")
-        log.progress(f"pushing {branch} and {staged.tag} to {remote.name}")
-        remote.push(branch, staged.commit.id, staged.tag)
-
-    summary = f"{staged.tag} at {staged.commit.id[:9]}: {staging.summary_of(built)}"
+        log.progress(f"pushing {' and '.join(filter(None, [branch, *staged.tags]))} to {remote.name}")
+        findings += remote.push(branch, staged.commit, list(staged.tags))
+    summary = f"{staged.name} at {staged.commit[:9]}: {staging.summary_of(built)}"
     summary += f", pushed to {remote.name}" if remote and push else ""
-    result = Result(summary, [*built.warnings, *map(_kept_file, kept)], report=str(page))
+    result = Result(
+        summary, findings, report=str(pages[0]) if pages else None, details=staging.hashes(folder, built)
+    )
     if remote and not push:
-        return result, remote.push_command(branch, staged.tag)
+        return result, remote.push_command(branch, list(staged.tags))
+    if staged.branch:
+        packages = [word for line in staged.bumps if line.name for word in ("--package", line.name)]
+        return result, f"merge {staged.branch}, then {project.command('release', CURRENT, *packages)}"
     publish = ["uv", "publish", *(f"dist/{name}" for name in built.files)]
-    return result, shlex.join(publish if push and built.files else ["git", "show", staged.tag])
+    return result, shlex.join(publish if push and built.files else ["git", "show", *staged.tags])
+
+
+def _tags_on(git: Git, commit: str) -> dict[str, str]:
+    """The objects of a commit's annotated tags by name, with those that a killed git had yet to write."""
+    layout = "--format=%(refname:strip=2) %(objectname)"
+    listed = map(str.split, git("for-each-ref", layout, f"--points-at={commit}", "refs/tags").splitlines())
+    tags = {name: id for name, id in listed if id != commit}
+    try:
+        pending: dict[str, str] = json.loads(_pending(git).read_bytes())
+    except (OSError, ValueError):
+        return tags
+    begun = tags.items() & pending.items() and all(
+        git.ask("cat-file", "-e", id) == "" for id in pending.values()
+    )
+    return pending | tags if begun else tags
 
 
 def _move_refs(staged: Staged) -> bool:
     """The point of no return. Returns whether the branch moved.
 
-    Git moves both refs or neither, unless it is killed between two renames. The tag goes first because
-    it holds the evidence: from the tag alone, the rest can be finished.
+    Git moves all the refs or none, unless it is killed between two renames. The tags go first because
+    they hold the evidence: from any one of them and the note of the others, the rest can be finished.
     """
     git, head = staged.checkout.git, staged.checkout.head
-    tag, branch = f"refs/tags/{staged.tag}", f"refs/heads/{staged.checkout.branch}"
-    tagged = git.ask("rev-parse", "--verify", tag) == staged.tag_object
-    if tagged and head == staged.commit.id:
-        return False
-    orders = [] if tagged else [f"create {tag} {staged.tag_object}"]
-    orders.append(f"update {branch} {staged.commit.id} {head}")
-    command = ("update-ref", "-m", f"noxship: release {staged.commit.version}", "--stdin")
-    stdin = "".join(f"{order}\n" for order in orders).encode(errors="surrogateescape")
-    locking.write(git, [tag, branch, "HEAD"], *command, stdin=stdin)
-    return head != staged.commit.id
+    tags = {f"refs/tags/{name}": id for name, id in staged.tags.items()}
+    orders = {
+        ref: f"create {ref} {id}" for ref, id in tags.items() if git.ask("rev-parse", "--verify", ref) != id
+    }
+    if staged.checkout.branch and (orders or head != staged.commit):
+        branch = f"refs/heads/{staged.checkout.branch}"
+        orders[branch] = f"update {branch} {staged.commit} {head}"
+    if orders:
+        write_atomic(_pending(git), json.dumps(staged.tags))
+        locking.update_refs(git, orders, f"release {staged.name}")
+    _pending(git).unlink(missing_ok=True)
+    return head != staged.commit
 
 
-def _deliver(checkout: Checkout, folder: Path, names: list[str]) -> None:
-    dist = checkout.project.root / "dist"
+def _create_branch(staged: Staged) -> None:
+    git, ref = staged.checkout.git, f"refs/heads/{staged.branch}"
+    if git.ask("rev-parse", "--verify", ref) != staged.commit:
+        locking.update_refs(git, {ref: f"create {ref} {staged.commit}"}, f"prepare {staged.name}")
+
+
+def _pending(git: Git) -> Path:
+    return locking.shared(git, "tags.json")
+
+
+def _deliver(staged: Staged, folder: Path, names: list[str]) -> Iterator[Finding]:
+    project = staged.checkout.project
+    records = filter(None, (record.read(project.git, name) for name in staged.tags))
+    hashes = {name: file.sha256 for each in records for name, file in each.files.items()}
+    dist = project.root / "dist"
     ignore = dist / ".gitignore"
     for name in names:
+        if (dist / name).is_file() and sha256(dist / name) == hashes.get(name):
+            continue
         dist.mkdir(exist_ok=True)
-        if not checkout.project.git.ignored([f"dist/{name}"]) and not (
-            ignore.exists() and ignore.read_bytes()
-        ):
+        if not project.git.ignored([f"dist/{name}"]) and not (ignore.exists() and ignore.read_bytes()):
             ignore.write_text("*\n")  # As `uv build` does.
         Path(shutil.copy(folder / name, dist / f".{name}.partial")).replace(dist / name)
+        if name in hashes and sha256(dist / name) != hashes[name]:
+            message, fix = "was built again, and differs from what the tag records", "Use the first copy."
+            yield Finding(f"rebuilt:{name}", f"dist/{name}", message, fix, waivable=False, warning=True)
 
 
-def _write_notes(staged: Staged) -> Path:
-    project = staged.checkout.project
-    path = notes_file(project, staged.commit.version)
-    message = project.git.output("cat-file", "tag", staged.tag_object).partition(b"\n\n")[2]
-    unsigned = re.split(r"(?m)^-----BEGIN ", message.decode(errors="replace"))[0]
-    write_atomic(path, notes.as_markdown(unsigned))
-    return path
+def _write_notes(staged: Staged) -> list[Path]:
+    project, pages = staged.checkout.project, []
+    for line, bump in staged.bumps.items():
+        pages.append(config.notes_file(project, line, bump.version))
+        write_atomic(
+            pages[-1], notes.as_markdown(record.prose(record.message(project.git, line.tag_of(bump.version))))
+        )
+    return pages
 
 
 def _kept_file(path: str) -> Finding:

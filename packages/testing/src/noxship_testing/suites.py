@@ -46,6 +46,7 @@ class Suite(Struct, frozen=True):
             settings=(config, self.ignored),
             facts=lambda: _settings_above(project),
             machine=lambda: {f"${name}": os.environ.get(name) for name in config.reads_variables},
+            members=project.owners(self.paths),
             release=config.release,
         )
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from noxship_core import version_files
-from noxship_core.versions import VersionConfig
+from noxship_core.versions import Line
 from noxship_core.workspace import setting
 from noxship_init.builds.recipe import version_in
 from noxship_init.notes import Place, Topic
@@ -23,8 +23,8 @@ def find(repository: Repository) -> tuple[str | None, dict[str, object]]:
         inner = [file.removeprefix(member.file("")) for member in members if file.startswith(member.file(""))]
         if any(map(_HOLDERS.fullmatch, inner or [file])):
             content = (repository.root / file).read_bytes()
-            for start, end in version_files.spans(file, content)[:1]:
-                holders[Place(file, content.count(b"\n", 0, start) + 1)] = content[start:end].decode()
+            for written in version_files.stated_in(file, content)[:1]:
+                holders[Place(file, written.line)] = written.text
     stated = (setting(member.pyproject, "project.version") for member in members)
     current = next(filter(None, [*stated, *holders.values()]), None)
     if current is None:
@@ -34,7 +34,7 @@ def find(repository: Repository) -> tuple[str | None, dict[str, object]]:
             repository.note(Topic.DISAGREES, place, f"holds {version}, not {current}: a release skips it")
     files = [place.file for place, version in holders.items() if version == current]
     table: dict[str, object] = {"files": files} if files else {}
-    if (tag := _tag(repository)) != VersionConfig().tag:
+    if (tag := _tag(repository)) != Line().tag:
         table["tag"] = tag
     return current, table
 
@@ -47,4 +47,4 @@ def _tag(repository: Repository) -> str:
         for tag in tags
         if (version := version_in(tag)) and tag.endswith(version)
     ]
-    return Counter(forms[:5] or [VersionConfig().tag]).most_common(1)[0][0]
+    return Counter(forms[:5] or [Line().tag]).most_common(1)[0][0]

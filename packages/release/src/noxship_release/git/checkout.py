@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from noxship_core import Project, UserError
@@ -27,16 +28,19 @@ class Checkout:
             raise UserError(project.root, "has no commit to release", "Commit your files.")
         self.head = head
         self.branch = self.git("branch", "--show-current") or None
+        self.too_large: list[str] = []
+        """The untracked files that `with_changes` left out."""
 
     def uncommitted(self) -> list[str]:
         """Whatever differs from HEAD, whether or not `git status` has been told to look away."""
-        staged = self.git.paths("diff", "-z", "--name-only", "--no-renames", "--cached", "HEAD")
+        staged = self._differing("--cached", "HEAD")
         return sorted({*staged, *self._edited(), *_untracked(self.git)})
 
-    def with_changes(self, paths: Iterable[str]) -> Tree:
+    def with_changes(self, paths: Collection[str]) -> Tree:
         """HEAD's tree with these files as they are on disk."""
         head = Tree(self.git, self.head)
         small = [path for path in paths if path in head.entries or _is_small_file(self.git.folder / path)]
+        self.too_large = [path for path in set(paths) - set(small) if (self.git.folder / path).is_file()]
         if not small:
             return Tree(self.project.git, head.id)
         with self.git.holding(head.id) as git:
@@ -54,21 +58,32 @@ class Checkout:
 
     def lagging(self, commit: str) -> list[str]:
         """The files that a release commit changes and that the index still has as they were before it."""
-        differing = ("diff", "-z", "--name-only", "--no-renames")
-        touched = self.git.paths(*differing, f"{commit}^", commit)
-        return sorted(set(touched).difference(self.git.paths(*differing, "--cached", f"{commit}^")))
+        return sorted(self._differing(f"{commit}^", commit) - self._differing("--cached", f"{commit}^"))
 
     def follow(self, commit: str) -> list[str]:
-        """Bring the files, then the index, up to a release commit. Returns the edited files that it kept.
+        """Bring the files, then the index, up to a release commit. Returns the edited files that it kept."""
+        return self._move(f"{commit}^", commit, self.lagging(commit))
 
-        Each file is replaced whole, so this can be killed at any point and run again.
-        """
-        if not (paths := self.lagging(commit)):
+    def edited_since(self, commit: str) -> list[str]:
+        """A release commit's files that are, on disk or staged, neither as it has them nor as before."""
+        if not (paths := sorted(self._differing(f"{commit}^", commit))):
             return []
-        old, new = Tree(self.git, f"{commit}^"), Tree(self.git, commit)
+        old, new = (self._unlike(Tree(self.git, each), paths) for each in (f"{commit}^", commit))
+        staged = self._differing("--cached", f"{commit}^") & self._differing("--cached", commit)
+        return sorted((old & new) | staged.intersection(paths))
+
+    def go_back(self, commit: str) -> None:
+        """The reverse of `follow`."""
+        self._move(commit, f"{commit}^", sorted(self._differing(f"{commit}^", commit)))
+
+    def _move(self, source: str, target: str, paths: list[str]) -> list[str]:
+        """Each file is replaced whole, so this can be killed at any point and run again."""
+        if not paths:
+            return []
+        old, new = Tree(self.git, source), Tree(self.git, target)
         kept, staging = self._unlike(old, paths), self.project.state / "release" / "files"
         shutil.rmtree(staging, ignore_errors=True)
-        with self.git.holding(commit) as git:
+        with self.git.holding(target) as git:
             present = nul_separated([path for path in paths if path in new.entries])
             git("checkout-index", f"--prefix={staging}/", "-z", "--stdin", stdin=present)
         for path in sorted(set(paths) - kept, key=new.entries.__contains__):  # Deletions first.
@@ -78,9 +93,14 @@ class Checkout:
                 shutil.move(staging / path, file)
             else:
                 file.unlink()
-        reset = ("reset", "--quiet", commit, "--pathspec-from-file=-", "--pathspec-file-nul")
+                with suppress(OSError):  # As git does, leave no empty folder behind.
+                    os.removedirs(file.parent)
+        reset = ("reset", "--quiet", target, "--pathspec-from-file=-", "--pathspec-file-nul")
         locking.write(self.git, ["index"], "--literal-pathspecs", *reset, stdin=nul_separated(paths))
         return sorted(kept & self._unlike(new, paths))
+
+    def _differing(self, *revisions: str) -> set[str]:
+        return set(self.git.paths("diff", "-z", "--name-only", "--no-renames", *revisions))
 
     def _edited(self) -> list[str]:
         differing = ("diff", "-z", "--name-only", "--ignore-submodules=untracked")

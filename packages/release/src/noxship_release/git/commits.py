@@ -1,5 +1,7 @@
 """The release commit and its tag as git objects: made with no ref moved, and recognised by a trailer."""
 
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -8,9 +10,9 @@ from packaging.version import Version
 
 from noxship_core import UserError
 from noxship_core.git import Git
-from noxship_core.versions import RELEASE_TRAILER
+from noxship_core.versions import RELEASE_TRAILER, Line
 from noxship_release.git.locking import git_path
-from noxship_release.numbering import next_version, parse
+from noxship_release.numbering import Bump, parse
 
 PREVIOUS_TRAILER = "Noxship-Previous"
 NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
@@ -18,26 +20,49 @@ NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
 
 class ReleaseCommit(Struct, frozen=True):
     id: str
-    previous: Version
-    version: Version
+    bumps: dict[str, Bump]
+    """By the name of the line."""
 
     @classmethod
     def at(cls, git: Git, revision: str) -> "ReleaseCommit | None":
-        trailers = (f"%(trailers:key={key},valueonly)" for key in (PREVIOUS_TRAILER, RELEASE_TRAILER))
-        layout = f"--format=%H {' '.join(trailers)}"
-        words = (git.ask("log", "-1", "--no-show-signature", layout, revision, "--") or "").split()
-        versions = [version for word in words[1:] if (version := parse(word))]
-        return cls(words[0], *versions) if len(versions) == 2 else None
+        trailers = (f"%x00%(trailers:key={key},valueonly)" for key in (PREVIOUS_TRAILER, RELEASE_TRAILER))
+        answer = git.ask(
+            "log", "-1", "--no-show-signature", f"--format=%H %P{''.join(trailers)}", revision, "--"
+        )
+        ids, *values = (answer or "\0\0").split("\0")
+        previous, versions = (_versions(text.splitlines()) for text in values)
+        bumps = {
+            name: Bump(previous[name], version) for name, version in versions.items() if name in previous
+        }
+        return cls(ids.split()[0], bumps) if bumps and len(ids.split()) == 2 else None
 
-    def answers(self, word: str) -> bool:
-        """Whether this is the release that `word` asked for."""
-        return next_version(self.previous, word) == self.version
+
+def newest_version(git: Git, line: Line, since: str | None) -> Version | None:
+    """That of the line's newest release commit in HEAD's history. A squash may have indented its trailers."""
+    options = ("--no-show-signature", "--format=%B", f"--grep=^ *{RELEASE_TRAILER}: ")
+    messages = git("log", *options, "HEAD", *([f"^{since}"] if since else []), "--")
+    return _versions(reversed(re.findall(rf"(?m)^ *{RELEASE_TRAILER}: (.*)", messages))).get(line.name)
 
 
-def with_trailers(git: Git, message: bytes, previous: Version, version: Version) -> bytes:
-    trailers = (f"--trailer={PREVIOUS_TRAILER}: {previous}", f"--trailer={RELEASE_TRAILER}: {version}")
-    options = ("--no-divider", "--if-exists=doNothing", "--if-missing=add")
+def branch_for(bumps: Mapping[Line, Bump]) -> str:
+    """The branch of a prepared release."""
+    labels = [line.label(bump.version).replace(" ", "-") for line, bump in bumps.items()]
+    return "release/" + "+".join(labels if len(labels) <= 3 else [labels[0], f"{len(labels) - 1}-more"])
+
+
+def with_trailers(git: Git, message: bytes, bumps: Mapping[Line, Bump]) -> bytes:
+    trailers = [
+        f"--trailer={key}: {line.label(version)}"
+        for line, bump in bumps.items()
+        for key, version in zip((PREVIOUS_TRAILER, RELEASE_TRAILER), bump, strict=True)
+    ]
+    options = ("--no-divider", "--if-exists=addIfDifferent", "--if-missing=add")
     return git.output("interpret-trailers", *options, *trailers, stdin=message.strip() + b"\n")
+
+
+def _versions(labels: Iterable[str]) -> dict[str, Version]:
+    pairs = (label.strip().rpartition(" ") for label in labels)
+    return {name: version for name, _, text in pairs if (version := parse(text))}
 
 
 def commit(git: Git, tree: str, parent: str, message: bytes) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -24,15 +24,15 @@ def exclusive(git: Git) -> Iterator[None]:
     def refuse() -> NoReturn:
         raise UserError(git.folder, "another release is running in this repository", "Let it finish.")
 
-    with locked(_shared(git, "lock"), refuse):
-        _clear_locks_of_killed_git(_shared(git, "writing.json"))
+    with locked(shared(git, "lock"), refuse):
+        _clear_locks_of_killed_git(shared(git, "writing.json"))
         yield
 
 
 def write(git: Git, targets: Sequence[str], *arguments: str, stdin: bytes) -> None:
     """Run a git command that locks `targets`, having noted which locks would then be ours to clear."""
     locks = [git_path(git, f"{target}.lock") for target in (*targets, "reftable/tables.list")]
-    note = _shared(git, "writing.json")
+    note = shared(git, "writing.json")
     write_atomic(note, json.dumps([str(lock) for lock in locks if not lock.exists()]))
     done = git.run(*arguments, stdin=stdin)
     if done.returncode >= 0:  # It ended by itself, and so has cleaned up.
@@ -42,12 +42,19 @@ def write(git: Git, targets: Sequence[str], *arguments: str, stdin: bytes) -> No
         raise UserError(git.folder, cause, "Fix what git reports, and run the same command again.", said)
 
 
+def update_refs(git: Git, orders: Mapping[str, str], why: str) -> None:
+    """One transaction. `orders` are update-ref's, by ref."""
+    stdin = "".join(f"{order}\n" for order in orders.values()).encode(errors="surrogateescape")
+    targets = [*orders, "HEAD", *["packed-refs"] * any(o.startswith("delete") for o in orders.values())]
+    write(git, targets, "update-ref", "-m", f"noxship: {why}", "--stdin", stdin=stdin)
+
+
 def git_path(git: Git, name: str) -> Path:
     # Git's own absolute form fails for a ref's path where refs are kept in a reftable.
     return git.folder / git("rev-parse", "--git-path", name)
 
 
-def _shared(git: Git, name: str) -> Path:
+def shared(git: Git, name: str) -> Path:
     return Path(git("rev-parse", "--path-format=absolute", "--git-common-dir"), "noxship", name)
 
 

@@ -1,6 +1,6 @@
 """Git trees, read and derived without a working folder."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from noxship_core.git import FILE, Blob, Git
@@ -22,6 +22,12 @@ class Tree:
 
     def read(self, path: str) -> bytes:
         return self.git.output("cat-file", "blob", self.entries[path].id)
+
+    def read_all(self, paths: Iterable[str]) -> dict[str, bytes]:
+        """Those that the tree has."""
+        present = sorted(self.entries.keys() & paths)
+        contents = self.git.contents([self.entries[path] for path in present]) if present else []
+        return dict(zip(present, contents, strict=True))
 
     def below(self, folder: str) -> dict[str, Blob]:
         """The files in a folder, by their paths from it."""

@@ -2,17 +2,27 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from noxship.context import Context, Session
+from noxship_core import Project
+from noxship_core.wording import counted, listed
 from noxship_engine.gate import StepStatus
 
 
 def show(context: Context, options: Namespace) -> None:
     gate, project = context.gate(), context.project
     statuses, problems = [gate.status(step) for step in context.plan.steps], gate.verdict().problems
+    lines = _lines(project) if any(line.name for line in project.lines) else []
     if options.json:
         steps = [_as_json(context, status) for status in statuses]
-        print(json.dumps({"ready": not problems, "steps": steps, "jobs": _jobs(context)}, indent=2))
+        print(
+            json.dumps(
+                {"ready": not problems, "steps": steps, "jobs": _jobs(context)}
+                | ({"packages": lines} if lines else {}),
+                indent=2,
+            )
+        )
         return
     context.console.findings(gate.idle_waivers())
     rows = [
@@ -20,7 +30,37 @@ def show(context: Context, options: Namespace) -> None:
         for branch, status in _tree(statuses, None, "")
     ]
     context.console.table(("step", "state", "why"), rows)
+    if lines:
+        cells = [
+            (line["name"] or listed(line["packages"]), line["tag"] or "none", _changed(line))
+            for line in lines
+        ]
+        context.console.table(("package", "last release", "since then"), cells)
     context.console.next(project.command("release") if problems else project.command("tag", "patch"))
+
+
+def _lines(project: Project) -> list[dict[str, Any]]:
+    """What each line of versions has committed since its last release."""
+    from noxship_release.unreleased import Unreleased
+
+    unreleased = Unreleased(project, "HEAD")
+    return [
+        {
+            "name": line.name,
+            "packages": line.members,
+            "tag": last and last.tag,
+            "changed": not last or bool(files),
+            "files": files,
+        }
+        for line in project.lines
+        for last, files in [(project.releases.last(line), list(unreleased.files(line)))]
+    ]
+
+
+def _changed(line: dict[str, Any]) -> str:
+    if files := line["files"]:
+        return f"{counted(len(files), 'file')} changed: {listed(files, 2)}"
+    return "unchanged" if line["tag"] else "never released"
 
 
 def _tree(statuses: list[StepStatus], parent: str | None, indent: str) -> list[tuple[str, StepStatus]]:

@@ -1,17 +1,17 @@
-"""A pyproject.toml after a bump: its version and its requirements on siblings, and no other byte."""
+"""Files after a bump: a pyproject.toml's version, and the requirements on siblings. No other byte changes."""
 
 import re
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, Specifier
 from packaging.version import Version
 
-from noxship_core import UserError
+from noxship_core import UserError, version_files
 from noxship_core.workspace import package_name
-from noxship_release.numbering import dotted, parse
+from noxship_release.numbering import Bump, dotted, parse
 
 Key = tuple[str | int, ...]
 
@@ -25,20 +25,51 @@ _REQUIREMENTS: tuple[Key, ...] = (
 _CLAUSE = re.compile(r"(===|[=~<>!]=|[<>])(\s*)([\w.*+!-]+)")
 
 
-def bumped(path: str, text: str, moving: Collection[str], old: Version, new: Version) -> str:
-    """`moving` names the members that go from `old` to `new`."""
+def in_pyproject(path: str, text: str, moving: Mapping[str, Bump]) -> str:
+    """`moving` is by member."""
     if re.search("\r(?!\n)", text):
         raise UserError(path, "ends a line with a lone CR, which TOML forbids", "Save it with LF or CRLF.")
-    strings = _strings(text)
-    for key, value in strings.items():
-        if key == ("project", "version") and package_name(strings.get(("project", "name"), "")) in moving:
-            text = _replace(path, text, key, value, str(new))
-        elif package_name(value) in moving and any(key[: len(start)] == start for start in _REQUIREMENTS):
+    document = parsed(text)
+    own = moving.get(version_files.name_in(document)) if version_files.static_version(document) else None
+    for key, value in _strings(text).items():
+        if own and key in (("project", "version"), ("tool", "poetry", "version")):
+            text = _replace(path, text, key, value, str(own.version))
+        elif (bump := moving.get(package_name(value))) and any(key[: len(k)] == k for k in _REQUIREMENTS):
             before = re.split("[;@]", value)[0]
-            if (after := following(before, old, new)) is None:
-                raise UserError(path, f"`{value}` rules out {new}", "Change that requirement.")
-            text = _replace(path, text, key, before, after)
+            text = _replace(path, text, key, before, _followed(path, before, bump))
     return text
+
+
+def in_text(path: str, content: bytes, moving: Mapping[str, Bump]) -> bytes:
+    """For setup.py, setup.cfg and requirements files. A pin of an older version is there on purpose."""
+    for name, start, end in reversed(version_files.sibling_bounds(content, moving)):
+        if admits(bounds := content[start:end].decode(), moving[name].previous):
+            moved = _followed(path, name + bounds, moving[name]).removeprefix(name)
+            content = content[:start] + moved.encode() + content[end:]
+    return content
+
+
+def named_in(content: bytes, siblings: Collection[str]) -> list[str]:
+    """The requirements on siblings in such a file, those with no bounds included."""
+    bounded = [
+        n + content[start:end].decode() for n, start, end in version_files.sibling_bounds(content, siblings)
+    ]
+    bare = re.findall(rb"""(?m)(?:^[ \t]*|[\[,]\s*["'])([\w.-]+)(?:["']|[ \t]*\r?$)""", content)
+    return bounded + [name for word in bare if (name := package_name(word.decode())) in siblings]
+
+
+def admits(requirement: str, version: Version) -> bool:
+    return all(_admits(clause[0], version) for clause in _CLAUSE.finditer(re.split("[;@]", requirement)[0]))
+
+
+def parsed(text: str) -> dict[str, Any]:
+    return tomllib.loads(text.removeprefix("\ufeff"))
+
+
+def _followed(path: str, requirement: str, bump: Bump) -> str:
+    if (moved := following(requirement, *bump)) is None:
+        raise UserError(path, f"`{requirement.strip()}` rules out {bump.version}", "Change that requirement.")
+    return moved
 
 
 def following(requirement: str, old: Version, new: Version) -> str | None:
@@ -51,7 +82,7 @@ def following(requirement: str, old: Version, new: Version) -> str | None:
         return operator + space + next((b for b in options if _admits(operator + b, new)), bound)
 
     moved = _CLAUSE.sub(follow, requirement)
-    return moved if all(_admits(clause[0], new) for clause in _CLAUSE.finditer(moved)) else None
+    return moved if admits(moved, new) else None
 
 
 def _moved(operator: str, bound: str, new: Version) -> list[str]:
@@ -99,4 +130,4 @@ def _strings(text: str) -> dict[Key, str]:
             for name, item in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from walk((*key, name), item)
 
-    return dict(walk((), tomllib.loads(text.removeprefix("\ufeff"))))
+    return dict(walk((), parsed(text)))

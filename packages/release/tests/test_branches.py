@@ -1,0 +1,146 @@
+"""Hotfixes, releases by pull request, and taking a release back."""
+
+import pytest
+
+from noxship_core import UserError
+from noxship_release import record
+from noxship_release.undo import undo
+
+LOW = "packages/low/pyproject.toml"
+FREEZE = '[[tool.noxship.freeze]]\nfrom = "{0}/latest"\nto = "{0}/v{{version}}"\n'
+
+
+def test_a_hotfix_is_numbered_within_its_series_and_must_contain_its_last_release(ready):
+    repo = ready.repo
+    repo.git("tag", "v0.1.0")
+    ready.release("0.5.0")
+    repo.git("switch", "-c", "hotfix", "v0.1.0")
+    repo.commit("Fix the old loss")
+    assert "the version of v0.5.0" in ready.problems("minor")["not-higher"].message
+    assert ready.problems("patch") == {}
+    ready.release("patch")
+    assert "- Fix the old loss" in repo.git("cat-file", "tag", "v0.1.1")
+    repo.git("switch", "-c", "another", "v0.1.0")
+    assert ready.problems("0.1.2").keys() == {"series"}
+    repo.git("merge", "v0.1.1")
+    assert ready.problems("0.1.2") == {}
+
+
+def test_an_older_major_version_may_get_a_new_minor_one(ready):
+    ready.repo.git("tag", "v0.1.0")
+    ready.release("major")
+    ready.repo.git("switch", "-c", "0.x", "v0.1.0")
+    assert ready.problems("minor") == {}
+
+
+def test_main_never_goes_below_a_release_branch_even_one_that_only_the_remote_has(ready, origin):
+    repo = ready.repo
+    repo.git("switch", "-c", "release/3.0")
+    ready.release("3.0.0", push=True)
+    repo.git("switch", "main")
+    assert ready.problems("major").keys() == {"not-higher"}
+    repo.git("tag", "-d", "v3.0.0")
+    assert ready.problems("major").keys() == {"remote-tag"}
+
+
+@pytest.mark.parametrize("how", ["merge", "squash", "rebase"])
+def test_a_prepared_release_is_tagged_after_its_pull_request(ready, origin, how):
+    repo = ready.repo.configure(FREEZE.format("a") + FREEZE.format("b"))
+    parent = repo.write({"a/latest/1.patch": "1", "b/latest/2.patch": "2"}).commit()
+    for _ in range(2):
+        ready.release("minor --prepare", push=True)
+    assert (repo.git("rev-parse", "HEAD"), repo.git("tag"), repo.git("status", "--porcelain")) == (
+        parent,
+        "",
+        "",
+    )
+    assert repo.git("rev-parse", "origin/release/0.2.0^") == parent
+    assert not (repo.root / "dist").exists()
+
+    repo.write({"other.txt": ""}).commit("Meanwhile")
+    assert "branch-exists" in ready.problems("minor --prepare")
+    if how == "rebase":
+        repo.git("cherry-pick", "release/0.2.0")
+    else:
+        repo.git("merge", "--no-commit", *["--squash"] * (how == "squash"), "release/0.2.0")
+        repo.commit("Release (#12)")
+    head = repo.git("rev-parse", "HEAD")
+    repo.git("push", "origin", "main")
+    repo.git("switch", "--detach")
+    assert ready.problems("current", push=True) == {}
+    for _ in range(2):
+        ready.release("current", push=True)
+    assert repo.git("rev-parse", "HEAD", "v0.2.0^{}").split() == [head, head]
+    assert repo.git("ls-remote", "origin", "v0.2.0^{}").startswith(head)
+    assert (repo.read("a/v0.2.0/1.patch"), repo.read("b/v0.2.0/2.patch")) == ("1", "2")
+
+
+def test_current_refuses_a_released_version_and_a_frozen_folder_that_fell_behind(ready):
+    repo = ready.repo.configure(FREEZE.format("a")).write({"a/latest/1.patch": "1"})
+    repo.commit()
+    ready.release("minor --prepare")
+    repo.write({"a/latest/1.patch": "newer"}).commit()
+    repo.git("merge", "--no-edit", "release/0.2.0")
+    assert ready.problems("current")["freeze"].place == "a/v0.2.0/1.patch"
+    assert ready.problems("minor")["untagged"].warning
+    repo.git("tag", "v0.2.0", "release/0.2.0")
+    assert {"not-higher", "tag-exists"} <= ready.problems("current").keys()
+
+
+def test_a_server_with_no_atomic_push_gets_the_branch_first(ready, origin):
+    repo = ready.repo
+    repo.git("-C", str(origin), "config", "receive.advertiseAtomic", "false")
+    ready.hook("update", 'test "$1" != refs/heads/main', str(origin / "hooks"))
+    with pytest.raises(UserError, match="run the same command again"):
+        ready.release(push=True)
+    assert repo.git("ls-remote", "--tags", "origin") == ""
+    (origin / "hooks/update").unlink()
+    assert [finding.id for finding in ready.release(push=True)[0].findings] == ["not-atomic"]
+    assert repo.git("-C", str(origin), "describe", "main") == "v0.2.0"
+
+
+def test_undo_takes_back_the_whole_release_and_nothing_else(releaser):
+    repo = releaser.repo.workspace(low=[]).configure(FREEZE.format("a")).write({"a/latest/1.patch": "1"})
+    repo.commit()
+    refs = repo.git("show-ref", "--head")
+    releaser.release()
+    bumped = repo.read(LOW)
+    repo.write(
+        {"noxfile.py": "# mine\n", "staged.txt": "mine", "dist/mine.whl": "", LOW: f"{bumped}# mine\n"}
+    )
+    repo.git("add", "staged.txt")
+    with pytest.raises(UserError, match=f"{LOW}: has edits that --undo would lose"):
+        undo(repo.project())
+    repo.write({LOW: bumped})
+    assert len(undo(repo.project(), dry_run=True)) == len(undo(repo.project())) == 5
+    assert repo.git("show-ref", "--head") == refs
+    assert repo.git("status", "--porcelain") == "M noxfile.py\nA  staged.txt"
+    assert [path.name for path in (repo.root / "dist").glob("[!.]*")] == ["mine.whl"]
+    assert not any((repo.root / path).exists() for path in ("a/v0.2.0", ".nox/noxship/notes/0.2.0.md"))
+    with pytest.raises(UserError, match="is no release"):
+        undo(repo.project())
+
+
+def test_undo_of_current_keeps_the_commit(ready):
+    head = ready.repo.git("rev-parse", "HEAD")
+    ready.release("current")
+    assert record.read(ready.repo.project().git, "v0.1.0").checked == head
+    undo(ready.repo.project())
+    assert (ready.repo.git("rev-parse", "HEAD"), ready.repo.git("tag")) == (head, "")
+
+
+@pytest.mark.parametrize("how", ["tag", "commit", "descendant", "unreachable"])
+def test_undo_refuses_what_a_remote_has_or_may_have(ready, origin, make_repo, how):
+    repo = ready.repo
+    ready.release()
+    if how == "unreachable":
+        repo.git("remote", "add", "backup", str(origin / "nowhere"))
+    else:
+        repo.git("push", str(origin), "v0.2.0" if how == "tag" else "main")
+    if how == "descendant":
+        (other := make_repo("other", origin)).commit()
+        other.git("push")
+    before = ready.state()
+    with pytest.raises(UserError, match="cannot be reached" if how == "unreachable" else "has this release"):
+        undo(repo.project())
+    assert ready.state() == before

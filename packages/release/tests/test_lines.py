@@ -1,0 +1,145 @@
+"""Several versions in one repository."""
+
+import pytest
+
+from noxship_core import Result, Step, UserError
+from noxship_core.snapshot import Snapshot
+from noxship_release import record
+from noxship_release.selection import concerning
+
+LOW = "packages/low/src/low/__init__.py"
+
+
+@pytest.fixture
+def several(releaser):
+    """`top` needs `mid`, which needs `low`. All are released at 0.1.0. Nothing is built."""
+    repo = releaser.repo.workspace(low=[], mid=["low>=0.1"], top=["mid"], apart=[])
+    repo.configure(
+        "[tool.noxship.version]\nindependent = true\n[tool.noxship.release]\npackages = []"
+    ).commit()
+    for name in ("low", "mid", "top", "apart"):
+        repo.git("tag", f"{name}-v0.1.0")
+    return releaser
+
+
+def tags(repo):
+    return repo.git("tag", "--points-at", "HEAD").split()
+
+
+def test_one_package_gets_its_own_tag_notes_and_changelog(several):
+    repo = several.repo.configure('changelog = "CHANGELOG.md"')
+    repo.write({"packages/apart/src/apart/more.py": ""}).commit("Fix apart")
+    repo.write({LOW: "ANSWER = 43\n"}).commit("Fix low")
+    for _ in range(2):
+        several.release("minor low")
+    assert tags(repo) == ["low-v0.2.0"]
+    changed = ["packages/low/CHANGELOG.md", "packages/low/pyproject.toml", "packages/mid/pyproject.toml"]
+    assert repo.git("diff", "--name-only", "HEAD^").split() == changed
+    assert repo.git("log", "-2", "--format=%s").splitlines() == ["Release low 0.2.0", "Fix low"]
+    assert 'version = "0.1.0"' in repo.read(changed[2])
+    assert "low>=0.2" in repo.read(changed[2])
+    for text in (repo.read(changed[0]), repo.read(".nox/noxship/notes/low-0.2.0.md")):
+        assert ("Fix low" in text, "Fix apart" in text) == (True, False)
+
+
+def test_several_go_out_in_one_commit_each_with_its_own_files(several):
+    repo = several.repo
+    repo.write({"pyproject.toml": repo.read("pyproject.toml").replace("packages = []", "")}).commit()
+    several.release("patch low=2.0.0 apart")
+    assert tags(repo) == ["apart-v0.1.1", "low-v2.0.0"]
+    files = {each.tag: sorted(each.files) for each in record.at(repo.project().git, "HEAD")}
+    assert files["low-v2.0.0"] == ["low-2.0.0-py3-none-any.whl", "low-2.0.0.tar.gz"]
+    assert files["apart-v0.1.1"] == ["apart-0.1.1-py3-none-any.whl", "apart-0.1.1.tar.gz"]
+    assert "apart-0.1.1" not in repo.git("cat-file", "tag", "low-v2.0.0")
+
+
+def test_one_refused_tag_stops_them_all(several):
+    several.hook("reference-transaction", "! grep -q apart-v0.2.0")
+    before = several.state()
+    with pytest.raises(UserError, match="could not write"):
+        several.release("minor low apart")
+    assert several.state() == before
+
+
+def test_with_no_package_those_that_changed_go_out(several):
+    assert several.problems().keys() == {"no-changes"}
+    several.repo.write({LOW: "ANSWER = 43\n"}).commit()
+    for _ in range(2):
+        several.release("minor")
+        assert tags(several.repo) == ["low-v0.2.0"]
+
+
+def test_a_siblings_unreleased_change_is_refused_however_far_down(several):
+    repo = several.repo
+    repo.write({"packages/low/tests/test_more.py": "", "packages/low/README.md": ""}).commit()
+    assert several.problems("minor top") == {}
+    repo.write({LOW: "ANSWER = 43\n"}).commit()
+    (problem,) = several.problems("minor top").values()
+    assert problem.id.startswith("unreleased:low:")
+    assert (problem.detail, "--package low" in problem.mend) == (LOW, True)
+    assert several.problems("minor top low") == several.problems("minor apart") == {}
+
+    repo.write({LOW: "ANSWER = 44\n"}).commit()
+    assert problem.id not in several.problems("minor top"), "a waiver would cover this change too"
+    repo.git("tag", "-d", "low-v0.1.0")
+    assert "has no release" in next(iter(several.problems("minor mid").values())).message
+
+
+def test_a_sibling_whose_release_pins_the_old_version_must_go_too(several):
+    repo, path = several.repo, "packages/mid/pyproject.toml"
+    repo.write({path: repo.read(path).replace("low>=0.1", "low==0.1.0")}).commit()
+    repo.git("tag", "-f", "mid-v0.1.0")
+    (problem,) = several.problems("minor top low").values()
+    assert (problem.detail, "--package mid" in problem.mend) == ("mid 0.1.0 requires low==0.1.0", True)
+
+
+def test_requirements_follow_in_every_kind_of_file_and_no_fingerprint_changes(several):
+    def files(new, cap):
+        return {
+            "packages/top/setup.py": f'setup(install_requires=["Low[x] >={new},<{cap}", "lower==0.1.0"])\n',
+            "packages/top/setup.cfg": f"[options]\ninstall_requires =\n    low=={new}\n    mid==0.1.0\n",
+            "requirements/dev.txt": f"low~={new} ; python_version > '3'  # low==0.1.0\n",
+            "packages/apart/test-requirements.txt": "low==0.0.9\nlow==0.1.0 \\\n  --hash=sha256:00\n",
+            "packages/top/uv.lock": f'name = "low"\nversion = "{new}"\nsource = {{ editable = "../low" }}\n',
+        }
+
+    repo = several.repo.write(files("0.1.0", "0.2"))
+    repo.commit()
+    fingerprint = Snapshot(repo.project()).digest(".")
+    several.release("minor low")
+    assert {path: repo.read(path) for path in files("", "")} == files("0.2.0", "0.3")
+    assert Snapshot(repo.project()).digest(".") == fingerprint
+
+
+def test_a_line_moves_together_and_leaves_the_others(several):
+    repo = several.repo.configure('changelog = "NEWS.md"')
+    repo.configure(
+        '[tool.noxship.version.line.stable]\npackages = ["low", "mid"]\ntag = "v{version}"'
+    ).commit()
+    several.release("1.0.0 mid")
+    assert tags(repo) == ["v1.0.0"]
+    changed = ["NEWS.md", "packages/low/pyproject.toml", "packages/mid/pyproject.toml"]
+    assert repo.git("diff", "--name-only", "HEAD^").split() == changed
+    assert "## stable 1.0.0" in repo.read("NEWS.md")
+
+
+def test_only_the_steps_of_the_packages_and_what_they_depend_on(several):
+    project = several.repo.project()
+    about = {"lint": (), **{name: (name,) for name in project.members}}
+    steps = [Step(name=n, description="", action=Result, members=members) for n, members in about.items()]
+    assert concerning(project, several.draft("minor mid").bumps, steps) == {"lint", "mid", "low"}
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("minor lwo", "Did you mean `low`"),
+        ("1.0.0", "Add --package"),
+        ("minor low low=major", "a second version"),
+        ("current low=minor", "tags HEAD as it is"),
+        ("current --prepare", "tags HEAD as it is"),
+    ],
+)
+def test_a_request_that_cannot_be_met(several, words, said):
+    with pytest.raises(UserError, match=said):
+        several.request(words)
