@@ -11,7 +11,7 @@ from noxship.kinds import KINDS
 from noxship.registration import parser_of
 from noxship_core import Project
 from noxship_core.findings import Waiver
-from noxship_core.versions import FreezeConfig, VersionConfig
+from noxship_core.versions import FreezeConfig, LineConfig, VersionConfig
 from noxship_engine.plan import TABLES, Plan
 from noxship_envs.config import Build, EnvConfig
 from noxship_guard.config import Pin
@@ -31,6 +31,7 @@ STRUCTS = {
     "pin": Pin,
     "waive": Waiver,
     "version": VersionConfig,
+    "version.line.NAME": LineConfig,
     "freeze": FreezeConfig,
     "release": ReleaseConfig,
 }

@@ -83,7 +83,7 @@ def test_a_version_that_comes_from_tags(repo):
             "pyproject.toml": '[project]\nname = "lib"\ndynamic = ["version"]\n[tool.setuptools.dynamic]\n'
             'version = { attr = "lib.__version__" }\n[build-system]\nrequires = ["setuptools"]\n',
             "lib/__init__.py": "from lib.package_info import __version__\n",
-            "lib/package_info.py": "MAJOR = 3\nMINOR = 1\nPATCH = 4\n__version__ = f'{MAJOR}.{MINOR}.{PATCH}'\n",
+            "lib/package_info.py": "MAJOR=3\nMINOR=1\nPATCH=4\n__version__=f'{MAJOR}.{MINOR}.{PATCH}'\n",
         },
     ],
     ids=["uv-dynamic-versioning", "Poetry", "in parts"],

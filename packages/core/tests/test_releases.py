@@ -73,8 +73,7 @@ def test_a_hotfix_stays_in_its_series_and_its_merge_moves_nothing(repo):
         ("]\nindependent = true", {f"{n.replace('_', '-')}-v{{version}}": n for n in ("a_x", "a_y", "b")}),
         ('.line.core]\npackages = ["A_*"]', {"core-v{version}": "a_x a_y", "v{version}": "b"}),
         (
-            ']\nindependent = true\ntag = "{name}/{version}"\n'
-            'line.core = {packages = ["a-*"], tag = "{version}"}',
+            ']\nindependent=true\ntag="{name}/{version}"\nline.core={packages=["a-*"], tag="{version}"}',
             {"{version}": "a_x a_y", "b/{version}": "b"},
         ),
     ],

@@ -75,6 +75,12 @@ def machine(project: Project, step: Step, needs: Mapping[str, Receipt]) -> dict[
     return {name: digest(value) for name, value in {**step.machine(), **outputs}.items()}
 
 
+def parts(tree: Mapping[str, str]) -> tuple[str, str, str, str]:
+    """For a tag, hashes of: the whole, the declared files, the step's configuration, and noxship."""
+    files = {name: value for name, value in tree.items() if name.startswith(FILES)}
+    return digest(tree), digest(files), tree["its configuration"], tree["noxship"]
+
+
 def differences(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
     return sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
 

@@ -1,15 +1,14 @@
 """What a tag says was verified, once as text and once as a record."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from noxship_core import Finding, Project, Receipt
-from noxship_core.files import digest
 from noxship_release.git.trees import Tree
 from noxship_release.notes import Sections
-from noxship_release.record import FindingRecord, StepRecord
+from noxship_release.record import FindingRecord, Fingerprint, StepRecord
 
 _DETAIL_LINES = 20
 
@@ -20,14 +19,12 @@ class Evidence(Struct, frozen=True):
     """Reasons, by step."""
     findings: Sequence[Finding] = ()
     """Those that no receipt holds: preflight's, the gate's and the build's."""
-    portable: Mapping[str, tuple[str, str]] = {}
-    """By a receipt's fingerprint, its `inputs` and `noxship` for the record."""
+    fingerprint: Callable[[Receipt], Fingerprint | None] = lambda receipt: None
 
     def steps(self) -> list[StepRecord]:
         passed = [
-            StepRecord(r.step, "passed", r.result.summary, r.device, key, *self.portable.get(key, ()))
+            StepRecord(r.step, "passed", r.result.summary, r.device, self.fingerprint(r))
             for r in self.receipts
-            for key in [digest(r.tree)]
         ]
         return passed + [StepRecord(name, "skipped", reason) for name, reason in self.skips.items()]
 

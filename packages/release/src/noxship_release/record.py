@@ -22,11 +22,26 @@ FORMAT = 1
 class File(Struct, frozen=True):
     sha256: str
     contents: str
-    """A hash of the names and bytes in the archive. Dates and compression do not change it."""
+    """Hashes `sha256` with the names and bytes of the code in the archive, but not its dates or metadata."""
 
     @classmethod
     def of(cls, path: Path) -> "File":
-        return cls(sha256(path), digest(sorted(_archived(path))))
+        return cls(hash := sha256(path), _contents(hash, path))
+
+    def is_exactly(self, path: Path) -> bool:
+        return sha256(path) == self.sha256
+
+    def has_contents_of(self, path: Path) -> bool:
+        return _contents(self.sha256, path) == self.contents
+
+
+class Fingerprint(Struct, frozen=True):
+    """A hash of all of a step's inputs, then of the parts that a commit alone decides, then of noxship."""
+
+    whole: str
+    files: str
+    settings: str
+    noxship: str
 
 
 class StepRecord(Struct, frozen=True, omit_defaults=True):
@@ -35,11 +50,7 @@ class StepRecord(Struct, frozen=True, omit_defaults=True):
     summary: str
     """For a skipped step, the reason."""
     device: str = ""
-    fingerprint: str = ""
-    inputs: str = ""
-    """The part of the fingerprint that a commit alone decides: the step's declared files and its table."""
-    noxship: str = ""
-    """The part that stands for noxship's own source."""
+    fingerprint: Fingerprint | None = None
 
 
 class FindingRecord(Struct, frozen=True, omit_defaults=True):
@@ -110,6 +121,11 @@ def _redacted(value: Any) -> Any:
     if isinstance(value, str):
         return redact(value).encode(errors="replace").decode()
     return [*map(_redacted, value)] if isinstance(value, list) else value
+
+
+def _contents(hash: str, path: Path) -> str:
+    metadata = re.compile(r"\.(dist|egg)-info/|(^|/)PKG-INFO$")
+    return digest([hash, sorted(entry for entry in _archived(path) if not metadata.search(entry[0]))])
 
 
 def _archived(path: Path) -> Iterator[tuple[str, str]]:

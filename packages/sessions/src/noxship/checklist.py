@@ -18,12 +18,14 @@ from noxship_core.processes import Log
 from noxship_core.versions import Line
 from noxship_core.wording import listed
 from noxship_engine import skips
+from noxship_engine.fingerprints import parts
 from noxship_engine.outcomes import Outcome
 from noxship_engine.plan import Plan
 from noxship_release import preflight
 from noxship_release.draft import Draft
 from noxship_release.evidence import Evidence
 from noxship_release.numbering import Bump
+from noxship_release.record import Fingerprint
 from noxship_release.selection import Request, concerning
 from noxship_release.staging import Staged
 
@@ -67,7 +69,7 @@ class Checklist:
         self._preflight(draft, plan)
         if self._session == "release":
             self._steps(plan)
-        return draft, Evidence(self._gate(draft), self._skips, list(self._findings))
+        return draft, Evidence(self._gate(draft), self._skips, list(self._findings), _fingerprint)
 
     def _preflight(self, draft: Draft, plan: Plan) -> None:
         project, push = self.project, self.options.push
@@ -175,6 +177,10 @@ class Checklist:
         self._end(Outcome(_TAG, "not run", reason))
         self.console.next(next_command)
         raise Failed
+
+
+def _fingerprint(receipt: Receipt) -> Fingerprint:
+    return Fingerprint(*parts(receipt.tree))
 
 
 def _limited(context: Context, draft: Draft) -> Plan:

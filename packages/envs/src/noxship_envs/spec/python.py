@@ -120,8 +120,12 @@ def _workspace(declaration: Declaration) -> dict[str, Any]:
 def _legacy_files(declaration: Declaration, member: Member) -> list[str]:
     root = declaration.project.root
     paths = sorted(path for pattern in declaration.requirement_files(member) for path in root.glob(pattern))
+    members = declaration.project.members
     return [
-        digest(unversioned.version_file(path) if path.stem == "setup" else read_text(path)) for path in paths
+        digest(unversioned.without_bounds(unversioned.version_file(path), members))
+        if path.stem == "setup"
+        else digest(unversioned.without_bounds(read_text(path).encode(), members).decode())
+        for path in paths
     ]
 
 

@@ -1,13 +1,14 @@
 """The sessions, in the order that `nox -l` lists them. Each module is the command line of one subject."""
 
 from noxship.context import Session
-from noxship.sessions import envs, lock, patches, release, status, steps
+from noxship.sessions import envs, lock, patches, release, status, steps, verify
 from noxship_engine.plan import Plan
 
 
 def of(plan: Plan) -> list[Session]:
     return [
         *release.SESSIONS,
+        *verify.SESSIONS,
         *steps.kind_sessions(plan),
         *lock.SESSIONS,
         *status.SESSIONS,
