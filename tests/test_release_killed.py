@@ -28,7 +28,17 @@ WORDS = ["minor", "--push", *(f"--skip={kind}=not the subject" for kind in ("gua
 HARMLESS = {
     *("rev-parse", "diff", "ls-files", "ls-tree", "cat-file", "log", "describe", "config", "branch", "var"),
     *("remote", "ls-remote", "merge-base", "for-each-ref", "check-ignore", "check-ref-format", "rev-list"),
-    *("list", "interpret-trailers", "hash-object", "read-tree", "update-index", "write-tree", "init"),
+    *(
+        "diff-tree",
+        "symbolic-ref",
+        "list",
+        "interpret-trailers",
+        "hash-object",
+        "read-tree",
+        "update-index",
+        "write-tree",
+        "init",
+    ),
 }
 
 KILL = 'rm "$0"; kill -9 0'
@@ -63,7 +73,7 @@ def boundary(event, arguments, work):
     return None
 
 
-def tag(folder, stop_at=None):
+def tag(folder, stop_at=None, words=WORDS):
     """Returns the exit status, and the boundaries that were reached."""
     trace = folder / "trace"
 
@@ -80,7 +90,7 @@ def tag(folder, stop_at=None):
                     os.killpg(0, signal.SIGKILL)
 
         sys.addaudithook(watch)
-        SESSIONS[1].run(context, parser_of(SESSIONS[1], context.project).parse_args(WORDS))
+        SESSIONS[1].run(context, parser_of(SESSIONS[1], context.project).parse_args(words))
 
     process = FORK.Process(target=run)
     process.start()
@@ -144,3 +154,61 @@ def test_a_killed_release_is_unchanged_or_finished_by_the_same_command(make_repo
     for name, state in zip([*boundaries, *INSIDE_GIT], states, strict=True):
         print(f"{state:<11}{name}")
     assert set(states) == {"unchanged", "unfinished", "published"}
+
+
+TWO = ["minor", "--package=low", "--package=top", *WORDS[1:]]
+ONE_TAG_MOVED = f"{LOCKED}; mv .git/refs/tags/low-v0.2.0.lock .git/refs/tags/low-v0.2.0; {KILL}"
+
+
+def refs(folder):
+    """What each ref's tree is, here and on the remote. Commits made in different seconds differ."""
+    layout = "--format=%(refname) %(tree) %(*tree)"
+    return [
+        Git(folder / name)("for-each-ref", layout, "refs/heads", "refs/tags")
+        for name in ("work", "origin.git")
+    ]
+
+
+def kill_and_compare(start, folder, words, point, before, after):
+    shutil.copytree(start, folder)
+    if isinstance(point, str):
+        (hook := folder / "work/.git/hooks/reference-transaction").write_text(f"#!/bin/sh\n{point}\n")
+        hook.chmod(0o755)
+    assert tag(folder, point, words)[0] == -signal.SIGKILL, point
+    killed = refs(folder)
+    assert killed[1] in (before[1], after[1]), point
+    assert tag(folder, words=words)[0] == 0, point
+    assert refs(folder) == after, point
+    assert Git(folder / "work")("status", "--porcelain") == "", point
+    return killed[0] == before[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("what", ["two packages", "prepare", "undo"])
+def test_any_other_killed_command_ends_as_one_that_was_never_killed(repo, tmp_path, monkeypatch, what):
+    monkeypatch.setenv("GIT_DEFAULT_REF_FORMAT", "files")
+    repo.workspace(low=[], top=["low==0.1.0"]).write({".gitignore": "__pycache__\n"})
+    repo.configure(
+        "[tool.noxship.version]\nindependent = true\n[tool.noxship.release]\npackages = []"
+    ).commit()
+    repo.git("clone", "--bare", ".", str((start := tmp_path / "start") / "origin.git"))
+    repo.git("remote", "add", "origin", "../origin.git")
+    shutil.copytree(repo.root, start / "work")
+    words = {"two packages": TWO, "prepare": [*TWO, "--prepare"], "undo": ["--undo"]}[what]
+    if what == "undo":
+        assert tag(start, words=[word for word in TWO if word != "--push"])[0] == 0
+
+    status, boundaries = tag(whole := Path(shutil.copytree(start, tmp_path / "whole")), words=words)
+    assert status == 0
+    # The test above covers what comes before the commit.
+    first = next((number for number, name in enumerate(boundaries) if "commit-tree" in name), 0)
+    points = [*range(first, len(boundaries)), *[ONE_TAG_MOVED] * (what == "two packages")]
+    ends = refs(start), refs(whole)
+    with ProcessPoolExecutor(2, FORK) as pool:
+        runs = [
+            pool.submit(kill_and_compare, start, tmp_path / str(n), words, p, *ends)
+            for n, p in enumerate(points)
+        ]
+        unchanged = [run.result() for run in runs]
+    print(f"{what}: {len(points)} points, no ref had moved at {sum(unchanged)}")
+    assert set(unchanged) == {True, False}
