@@ -177,7 +177,8 @@ def kill_and_compare(start, folder, words, point, before, after):
     assert tag(folder, point, words)[0] == -signal.SIGKILL, point
     killed = refs(folder)
     assert killed[1] in (before[1], after[1]), point
-    assert tag(folder, words=words)[0] == 0, point
+    # An --undo that was killed at its very end finds nothing left to take back.
+    assert tag(folder, words=words)[0] == (words == ["--undo"] and killed == after), point
     assert refs(folder) == after, point
     assert Git(folder / "work")("status", "--porcelain") == "", point
     return killed[0] == before[0]

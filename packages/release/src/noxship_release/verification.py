@@ -148,7 +148,7 @@ class _Commit:
     def _at(self, commit: str) -> tuple[Project, Line]:
         self._worktree.check_out(commit)
         project = Project(self._worktree.root, self._here.prefix)
-        project.kinds, project.provide = self._here.kinds, self._here.provide
+        project.kinds = self._here.kinds
         for line in (line for line in project.lines if line.name == self._claims.line):
             return project, line
         raise UserError(
@@ -224,7 +224,7 @@ class _Commit:
             project, self._worktree, config.member_bumps(project, {line: Bump(version, version)}), self._log
         )
         try:
-            built = builder.build(check=False).files
+            built = builder.build().files
         except UserError as error:
             yield Check("distributions", "not checked", f"{error.place} {error.cause}: see {self._log.path}")
             return
