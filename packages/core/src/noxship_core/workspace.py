@@ -71,7 +71,11 @@ def discover(reader: Reader, pyproject: dict[str, Any]) -> dict[str, Member]:
     """The root, if it is a package, and the workspace's members, by name."""
     members: dict[str, Member] = {}
     _check_shapes(pyproject, "pyproject.toml")
-    if name := setting(pyproject, "project.name") or _legacy_name(reader):
+    if (
+        name := setting(pyproject, "project.name")
+        or setting(pyproject, "tool.poetry.name")
+        or _legacy_name(reader)
+    ):
         members[package_name(name)] = Member(package_name(name), ".", pyproject)
     included, excluded = (_folders(reader, pyproject, key) for key in ("members", "exclude"))
     for path in sorted(included - excluded - {"."}):
