@@ -1,15 +1,18 @@
-"""`nox -s test` against an empty nox session, and against nox-uv with reused environments.
+"""`nox -s test` against an empty nox session, and against nox-uv; and what observing costs.
 
 Run it with the Python that has noxship: .nox/runner/bin/python scripts/bench_runner.py
 """
 
 import itertools
 import os
+import sys
 import tempfile
 from pathlib import Path
 
 from timing import NOXFILE, commit, compare, empty_session, nox, run, write
 
+from noxship_core import startup
+from noxship_core.observation import Observer
 from noxship_core.processes import uv
 
 ROOT = """\
@@ -71,6 +74,16 @@ def workspace(folder, packages, files_each=0):
     return folder
 
 
+def observing(title, folder, tests, scratch, rounds):
+    observer = Observer(folder, scratch / "observed")
+
+    def pytest(env):
+        return lambda: run(sys.executable, "-m", "pytest", "-q", tests, cwd=folder, env=env)
+
+    sides = {"pytest": pytest({}), "pytest, observed": pytest(startup.activated(observer.variables))}
+    compare(title, sides, rounds, before=observer.clear)
+
+
 def main(scratch):
     small, large = workspace(scratch / "small", 5), workspace(scratch / "large", 50, files_each=397)
     run(uv(), "pip", "install", "--no-deps", "--compile-bytecode", "--target", scratch / "nox-uv", "nox-uv")
@@ -92,6 +105,15 @@ def main(scratch):
         "50 packages, 20,000 files, nothing changed",
         empty | {"noxship": lambda: nox(large, "-s", "test")},
         15,
+    )
+    write(tiny := scratch / "tiny", {"test_it.py": "def test_it():\n    assert 6 * 7 == 42\n"})
+    observing("A suite of one test", tiny, "test_it.py", scratch, 31)
+    observing(
+        "This repository's tests of guard",
+        Path(__file__).resolve().parent.parent,
+        "packages/guard",
+        scratch,
+        5,
     )
 
 

@@ -31,12 +31,13 @@ def execute(
 ) -> Receipt:
     """The receipt is kept too, unless the run was narrowed or its inputs changed under it."""
     tree, here, receipts = before.tree(step), machine(project, step, needs), Receipts(project)
-    keep = not arguments
+    last, keep = receipts.read(step.key), not arguments
+    afresh = rerun or bool(last and before.reads.changes(last.observed, local=True))
     if keep:
         receipts.remove(step.key)  # A run that is killed must not leave the last one's pass.
     folder, log = project.state / "steps" / step.key, Log(project.log_file(step.key), on_progress)
     folder.mkdir(parents=True, exist_ok=True)
-    observation = Observation(project, step, digest([tree, here]), rerun=rerun)
+    observation = Observation(project, step, digest([tree, here]), afresh=afresh)
     run = Run(project, folder, log, needs, arguments, rerun, observation.fingerprint, observation.variables)
 
     stamps, start = before.stamps(step), time.monotonic()

@@ -62,13 +62,13 @@ class Reads:
 class Observation:
     """The records of one run of a step, and of the earlier runs whose partial results it may reuse."""
 
-    def __init__(self, project: Project, step: Step, fingerprint: str, *, rerun: bool) -> None:
+    def __init__(self, project: Project, step: Step, fingerprint: str, *, afresh: bool) -> None:
         self._root = project.root
         self._observer = Observer(top_of(project.root), project.state / "observed" / step.key)
         self.variables = self._observer.variables
         records, mark = self._observer.records(), self._observer.folder / "fingerprints"
         declared, _, full = (mark.read_text("ascii", "replace") if mark.exists() else "").partition(" ")
-        if rerun or declared != fingerprint or _outdated(records):
+        if afresh or declared != fingerprint or _outdated(records):
             # No hash can tell earlier partial results from new ones, since their reads are about to be lost.
             full = digest([fingerprint, os.urandom(8).hex()])
             self._observer.clear()
