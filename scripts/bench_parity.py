@@ -19,9 +19,10 @@ import timing
 
 from noxship_core import Environment, Project, Receipt, Result, Run
 from noxship_core.processes import Log
-from noxship_parity.checking import Matrix
 from noxship_parity.config import Check
 from noxship_parity.local import Local
+from noxship_parity.matrix import Matrix, results_folder
+from noxship_parity.planning import Planner
 
 
 class Torchrun(Local):
@@ -35,7 +36,8 @@ class Torchrun(Local):
 
 def side(launcher, check, device, run, layouts):
     with launcher(check, device, run, layouts[0].ranks).opened() as opened:
-        verdicts = Matrix(check, device, run, opened).verdicts(layouts)
+        cases = Planner(check, results_folder(run)).every_case(layouts)
+        verdicts = Matrix(check, device, run, opened).verdicts(cases)
     if failed := [verdict for verdict in verdicts if verdict.state != "passed"]:
         sys.exit(f"{failed[0].case.layout} did not pass: {failed[0].breakdown or 'it differs'}")
     worst = [

@@ -21,6 +21,53 @@ def test_a_command_runs_once_a_layout_and_variant(checked):
     assert [section.title for section in PARALLEL.sections(receipt)] == ["a", "b"]
 
 
+def test_a_variant_called_ep_fills_its_placeholder_unless_the_dimension_is_named(checked):
+    checked.script(toml='layouts = ["tp2"]\nvariants = { ep = ["8"] }', more=', "{ep}", "{etp}"').act()
+    assert checked.calls() == [f"{BASELINE} 8 1", f"{TP} 8 2"]
+    checked.script(toml='layouts = ["dp2-ep2"]', more=', "{ep}", "{etp}"').act(rerun=True)
+    assert checked.calls() == [f"{BASELINE} 1 1", f"{DP} 2 1"]
+
+
+def test_switches_add_arguments_and_share_the_baseline(checked):
+    toml = 'layouts = ["tp2"]\nswitches = { a = ["--a={tp}"], b = ["--b", "1"] }'
+    result = checked.script('if "--b" in variant: numbers["loss"] = 3', toml).act()
+    assert checked.calls() == [BASELINE, TP, f"{TP} --a=2", f"{TP} --a=2 --b 1", f"{TP} --b 1"]
+    assert result.summary == "1 layout with 2 switches on cpu, 2 failed"
+    (finding,) = result.findings
+    assert finding.message.endswith("in 2 of 4 runs: exactly those with the switch b")
+    assert f"toy --layout {TP} --switches b`" in finding.mend
+
+    assert checked.act(arguments=("--layout", TP, "--switches", "a")).findings == []
+    assert checked.calls() == [f"{TP} --a=2"]
+    with pytest.raises(UserError, match="there is no switch `c`"):
+        checked.act(arguments=("--switches", "a,c"))
+
+
+def test_switches_alone_run_on_one_rank(checked):
+    assert checked.script(toml='switches = { a = ["--a"] }').act().findings == []
+    assert checked.calls() == [BASELINE, f"{BASELINE} --a"]
+
+
+@pytest.mark.parametrize(
+    ("later", "covered"), [("2.001", True), ("2.003", True), ("2.01", False), ("float('nan')", False)]
+)
+def test_a_waiver_covers_noise_but_not_a_much_larger_error(checked, later, covered):
+    wrong = f'if layout == "{TP}": numbers["loss"] = %s'
+    (waived,) = checked.script(wrong % 2.002, 'layouts = ["tp2"]').act().findings
+    checked.script(
+        wrong % later, f'layouts = ["tp2"]\n[[tool.noxship.waive]]\nfinding = "{waived.id}"\nreason = "r"'
+    )
+    (finding,) = checked.act().findings
+    assert (finding.id == waived.id) == covered
+
+
+def test_a_waiver_of_the_first_release_still_covers_finite_errors(checked):
+    wrong = f'if layout != "{BASELINE}": numbers["loss"] = %s'
+    toml = 'layouts = ["tp2", "pp2"]\n[[tool.noxship.waive]]\nfinding = "scalars:toy:cb896d8e"\nreason = "r"'
+    assert [f.id for f in checked.script(wrong % 2.1, toml).act().findings] == ["scalars:toy:cb896d8e"]
+    assert "scalars:toy:cb896d8e" not in [f.id for f in checked.script(wrong % "1e999", toml).act().findings]
+
+
 def test_a_rerun_does_only_what_has_no_current_pass(checked):
     checked.script(f'if layout == "{TP}" and not os.path.exists("mended"): numbers["loss"] = 2.2')
     (finding,) = checked.act().findings

@@ -10,6 +10,7 @@ from noxship_core import UserError
 from noxship_parity.layouts import Layout, combine
 
 FULL = "ranks = [8, 4, 2]\nsizes = { tp = [1, 2, 4], pp = [1, 2, 4], cp = [1, 2, 4] }"
+MANY, DIGITS, OWN = list(range(1, 101)), list("0123456789"), 'ranks = [2]\nworkload = "a:b"\n'
 LLAMA = {
     "model_type": "llama",
     "num_hidden_layers": 2,
@@ -37,6 +38,16 @@ def test_listed_layouts_join_the_matrix_once_and_variants_multiply(checked):
     assert [check.tolerances(variant)["gradients"] for variant in check.combinations] == [1e-4, 0.15] * 2
 
 
+def test_a_name_gains_a_dimension_only_where_it_is_not_the_default(checked):
+    toml = "ranks = [2]\nsizes = { tp = [1, 2], pp = [1, 2], ep = [1, 2], etp = [1, 2], vpp = [1, 2] }"
+    matrix = checked.table(toml).steps()[0].settings.matrix
+    assert [str(layout).replace("-cp1", "") for layout in matrix] == [
+        *("tp1-pp1-dp2", "tp1-pp1-dp2-etp2", "tp1-pp1-dp2-ep2", "tp1-pp2-dp1", "tp1-pp2-dp1-vpp2"),
+        *("tp2-pp1-dp1-etp1", "tp2-pp1-dp1", "tp2-pp1-dp1-ep2-etp1"),
+    ]
+    assert [Layout.parse(str(layout)) for layout in matrix] == matrix
+
+
 def test_combinations_agree_with_brute_force_and_names_read_back():
     rng = random.Random(0)
     for _ in range(100):
@@ -53,7 +64,7 @@ def test_combinations_agree_with_brute_force_and_names_read_back():
         ("", "no layout has more than one rank"),
         ("ranks = [2]\nsizes = { tp = [4] }", "no layout has more than one rank"),
         ("ranks = [0]", r"ranks\[0\]"),
-        ("ranks = [2]\nsizes = { ep = [2] }", "unknown key `ep`"),
+        ("ranks = [2]\nsizes = { xp = [2] }", "unknown key `xp`"),
         ('layouts = ["tp2-tp4"]', "`tp2-tp4` is not a layout"),
         ('layouts = ["tp0"]', "is not a layout"),
         ("ranks = [2]\nbounds = { loss = [1, 1] }", "leave no room"),
@@ -69,6 +80,34 @@ def test_combinations_agree_with_brute_force_and_names_read_back():
         ('ranks = [2]\nworkload = "a:b"\nvariants = { tp = ["a"] }', "placeholder"),
         ('ranks = [2]\nworkload = "a:b"\nvariants = { mode = ["../a"] }', "variants"),
         ("ranks = [2]\nslurm = {}", "no effect"),
+        ("ranks = [2]\nsizes = { dp = [2] }", "unknown key `dp`"),
+        ('layouts = ["ep2"]', r"`ep2` is not a layout: ep \* etp must divide"),
+        ('layouts = ["tp2-vpp2"]', "vpp needs pp > 1"),
+        ('layouts = ["dp2-ep2"]\nworkload = "a:b"\nvariants = { ep = ["a"] }', "placeholder"),
+        ('ranks = [2]\nscript = ["a.py"]\ncommand = ["{out}"]', "give `script` or `command`, not both"),
+        ('ranks = [2]\nscript = ["-m"]', "starts with a file"),
+        ('ranks = [2]\nscript = ["python3", "a.py"]', "leave out `python3`"),
+        ('ranks = [2]\nscript = ["a.py"]\ncapture = true', "`capture` has no effect"),
+        ('ranks = [2]\nscript = ["a.py"]\nswitches = ["fused"]', "as a table"),
+        ('ranks = [2]\nscript = ["a.py"]\nswitches = { fused = [] }', "switches"),
+        ('ranks = [2]\nscript = ["a.py"]\nsteps = 0', "steps"),
+        ('ranks = [2]\ncommand = ["{out}"]\nsteps = 2', "no `steps` without `capture"),
+        ('ranks = [2]\nweights = "own"', "`weights` has no effect"),
+        ('ranks = [2]\nswitches = { resume = ["a"] }', "as a list"),
+        ('ranks = [2]\nswitches = ["resum"]', "resume, packing, not `resum`"),
+        ('ranks = [2]\ncover = "some"', "cover"),
+        ('layouts = ["tp999999-dp999999"]', "999,998,000,001 ranks, and the limit is 512"),
+        (f"ranks = {MANY}\nsizes = {{ tp = {MANY}, pp = {MANY}, ep = {MANY} }}", "100,000,000 choices"),
+        (
+            f"ranks = {MANY}\nsizes = {{ tp = [1, 2], ep = {MANY}, vpp = [1] }}\nlayouts = ['tp2']",
+            "20,001 choices",
+        ),
+        (
+            f"{OWN}variants = {{ {', '.join(f'v{n} = {DIGITS}' for n in range(8))} }}",
+            "`variants` has 100,000,000",
+        ),
+        (f"{OWN}switches = {list('abcdefghijklmn')}", 'without `cover = "pairs"`.* 16,384 runs'),
+        (f"{OWN}cover = 'pairs'\nswitches = {list(map(str, MANY))}", "100 `switches`, and the limit is 32"),
         ('ranks = [2]\nreuse-ranks = true\ncommand = ["{out}"]', "`reuse-ranks` has no effect"),
         ('ranks = [2]\nreuse-ranks = true\nlauncher = "slurm"', "`reuse-ranks` has no effect"),
         ('ranks = [2]\nenv = "gpu"\nlauncher = "slurm"', "not both"),
@@ -94,6 +133,8 @@ def test_an_environment_is_needed(checked):
         ("options = { length = 2 }", "at least 2 samples of 4"),
         ('options = { checkpoint = "nowhere" }', "config.json cannot be read"),
         ('command = ["{out}", "{rank}"]', "Did you mean `ranks`"),
+        ('command = ["{out}"]\nswitches.a = ["{vp}"]', "toy.switches: unknown placeholder"),
+        ('script = ["trian.py"]', "there is no file `trian.py`"),
     ],
 )
 def test_bad_options_are_refused_before_anything_starts(checked, toml, cause):

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from noxship_core import UserError
-from noxship_parity.checking import Matrix
+from noxship_parity.cases import Case
 from noxship_parity.config import Check
 from noxship_parity.diagnosis import Diagnosis
-from noxship_parity.jobs import Case
 from noxship_parity.layouts import BASELINE, Layout
+from noxship_parity.matrix import Matrix
 from noxship_parity.measurements import Report, Shard, covered, relative_error
 from noxship_parity.report import heat_maps, page
 from noxship_parity.verdicts import Comparison, Verdict, judge
@@ -163,7 +163,9 @@ def test_a_workload_may_not_skip_its_baseline(repo):
                 yield job
 
     with pytest.raises(UserError, match="skips its own baseline: too big"):
-        Matrix(Check(cpu_env="cpu", ranks=(2,)), "cpu", repo.run(), Skipping()).verdicts([Layout.of(dp=2)])
+        Matrix(Check(cpu_env="cpu", ranks=(2,)), "cpu", repo.run(), Skipping()).verdicts(
+            [Case(Layout.of(dp=2), {}, repo.root)]
+        )
 
 
 def test_the_page_marks_each_failing_cell_escapes_names_and_loads_nothing(repo):

@@ -1,6 +1,7 @@
 """Findings, and the waivers that excuse them."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -51,3 +52,17 @@ class Waiver(Table):
 def blocking(findings: Iterable[Finding], waivers: Mapping[str, str]) -> list[Finding]:
     """The findings that fail a step."""
     return [f for f in findings if not f.warning and not (f.waivable and f.id in waivers)]
+
+
+def sized(id: str, size: float, waivers: Mapping[str, str]) -> str:
+    """The id of a fault that can grow, such as an error: `ID~SIZE`, with room for twice its size.
+
+    Where a waiver of the same fault has room for it, that waiver's id is the result, so that noise voids no
+    waiver and a much larger fault needs a new one. A waiver with no size has room for any finite size.
+    """
+    for waiver in waivers:
+        stem, _, room = waiver.partition("~")
+        with suppress(ValueError):
+            if stem == id and (size <= float(room) if room else size < float("inf")):
+                return waiver
+    return f"{id}~{2 * size:.2g}"

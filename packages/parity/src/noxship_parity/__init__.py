@@ -67,5 +67,8 @@ PARALLEL = StepKind(
     takes_names=True,
     demands=demands,
     sections=lambda receipt: msgspec.convert(receipt.result.details or [], list[Section]),
-    options=(Option("--layout", "LAYOUT", "run only this layout, such as tp2-pp2-cp1-dp2"),),
+    options=(
+        Option("--layout", "LAYOUT", "run only this layout, such as tp2-pp2-cp1-dp2"),
+        Option("--switches", "A,B", "run with just these switches on"),
+    ),
 )

@@ -1,4 +1,4 @@
-"""A case is one layout in one variant. A job is a layout's cases, and a chain is jobs on the same ranks."""
+"""A job is cases that differ only in their variant. A chain is jobs that run in turn on the same ranks."""
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,8 +9,9 @@ from typing import Protocol
 from msgspec import Struct
 
 from noxship_core.templates import fill
-from noxship_parity.config import Check, Device
-from noxship_parity.layouts import BASELINE, Layout
+from noxship_parity.cases import Case
+from noxship_parity.config import Check, Device, Slurm
+from noxship_parity.layouts import Layout
 from noxship_parity.worker import records
 from noxship_parity.worker.records import CaseSpec, JobSpec, Process
 
@@ -25,35 +26,6 @@ RANK_VARIABLES = {
     "TORCH_GLOO_LAZY_INIT": "1",  # Megatron makes some twenty groups and uses five.
     "TORCHDYNAMO_DISABLE": "1",  # One step never repays its compilation.
 }
-
-
-class Case(Struct, frozen=True):
-    layout: Layout
-    variant: dict[str, str]
-    results: Path
-    """The folder of all the cases of a check."""
-
-    @property
-    def label(self) -> str:
-        """The variant in words; empty where there is only the default."""
-        return ", ".join(self.variant.values())
-
-    @property
-    def folder(self) -> Path:
-        return self.results / str(self.layout) / "+".join(["case", *self.variant.values()])
-
-    @property
-    def baseline(self) -> "Case":
-        return Case(BASELINE, self.variant, self.results)
-
-    @property
-    def gradients(self) -> Path:
-        """Where the baseline keeps its full gradients."""
-        return self.baseline.folder / "gradients.pt"
-
-    @property
-    def out(self) -> Path:
-        return self.folder / "out.json"
 
 
 class Job(Struct, frozen=True):
@@ -81,10 +53,19 @@ class Job(Struct, frozen=True):
         """One process that starts the ranks itself."""
         return [Process(str(self.folder / "job.log"), tuple(command), dict(variables or {}))]
 
-    def user_command(self, nodes: int) -> list[str]:
+    @property
+    def nodes(self) -> int:
+        """As few as hold the ranks evenly."""
+        ranks = self.layout.ranks
+        most = (self.check.slurm or Slurm()).ranks_per_node if self.check.launcher == "slurm" else ranks
+        return ranks // max(n for n in range(1, min(most, ranks) + 1) if ranks % n == 0)
+
+    @property
+    def arguments(self) -> list[str]:
+        """The words of the script or the command, for this job's one case."""
         (case,) = self.cases
-        values = {**self.layout.sizes, "ranks": self.layout.ranks, "nodes": nodes}
-        return fill_command(self.check, values | {"out": case.out} | case.variant, "command")
+        values = {**self.layout.sizes, "ranks": self.layout.ranks, "nodes": self.nodes, "out": case.out}
+        return [fill(word, values | case.variant, "command") for word in self.check.arguments(case.switches)]
 
     def write(
         self, processes: Sequence[Process], *, share_gpus: bool = False, then: "Job | None" = None
@@ -99,12 +80,16 @@ class Job(Struct, frozen=True):
             device=self.device,
             timeout=self.check.timeout,
             cases=tuple(
-                CaseSpec(str(case.folder), str(case.gradients), case.layout == BASELINE, case.variant)
+                CaseSpec(str(case.folder), str(case.gradients), case.is_baseline, case.variant, case.switches)
                 for case in self.cases
             ),
             processes=tuple(processes),
             workload=workload_of(self.check),
             options=self.check.options,
+            script=tuple(self.arguments) if self.check.script else (),
+            capture=self.check.capture,
+            steps=self.check.steps,
+            weights=self.check.weights,
             one_machine=self.check.launcher == "local",
             share_gpus=share_gpus,
             next=str(then.file) if then else None,
@@ -122,11 +107,11 @@ class Launcher(Protocol):
 
 
 def group(check: Check, device: Device, cases: Sequence[Case]) -> list[Job]:
-    """A function runs a layout's variants in the same processes. A command runs once for each."""
-    if check.command:
-        return [Job(check, device, [case]) for case in cases]
-    layouts = dict.fromkeys(case.layout for case in cases)
-    return [Job(check, device, [case for case in cases if case.layout == layout]) for layout in layouts]
+    """The most ranks first. A function runs its variants in the same processes, a program each alone."""
+    together: dict[object, list[Case]] = {}
+    for case in sorted(cases, key=lambda case: (-case.layout.ranks, case.layout)):
+        together.setdefault(case if check.program else case.arrangement, []).append(case)
+    return [Job(check, device, some) for some in together.values()]
 
 
 def chains(check: Check, jobs: Sequence[Job]) -> list[list[Job]]:
@@ -141,8 +126,4 @@ def workload_of(check: Check) -> str:
 
 
 def variables_of(check: Check) -> dict[str, str]:
-    return {"PYTHONUNBUFFERED": "1", **({} if check.command else RANK_VARIABLES), **check.variables}
-
-
-def fill_command(check: Check, values: Mapping[str, object], place: str) -> list[str]:
-    return [fill(word, values, place) for word in check.command or ()]
+    return {"PYTHONUNBUFFERED": "1", **(RANK_VARIABLES if check.has_gradients else {}), **check.variables}

@@ -71,7 +71,7 @@ class Local:
         at_once = self._check.jobs or 1
         slots = Slots(len(self._gpus) or cores(), at_once)
         # Two copies of a script may well want the same port or file, unless its owner says otherwise.
-        most = at_once if self._check.command else len(jobs)
+        most = at_once if self._check.program else len(jobs)
         waiting, running = chains(self._check, jobs), dict[str, list[Job]]()
         while waiting or running:
             while waiting and len(running) < most:
@@ -91,7 +91,7 @@ class Local:
 
     def processes(self, job: Job, variables: dict[str, str]) -> list[Process]:
         if self._check.command:
-            return job.launch(job.user_command(nodes=1), variables)
+            return job.launch(job.arguments, variables)
         command = [] if self._check.fork else job.rank_command(self.environment.python)
         ranks = job.layout.ranks
         return [
@@ -115,12 +115,13 @@ class Local:
     def _server(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         check, log = self._check, self._run.log
         workload = workload_of(check) if check.fork else ""
+        script = [self._device, *check.script] if check.script and check.fork else []
         hidden = {gpus.VISIBLE: ""} if self._device == "cpu" else {}
-        log.progress("importing the workload" if workload else "starting")
+        log.progress("importing the workload" if workload or script else "starting")
         with (
             log.path.open("ab") as errors,
             child(
-                [self.environment.python, WORKER, "serve", workload],
+                [self.environment.python, WORKER, "serve", workload, *script],
                 cwd=self._run.project.root,
                 env=self.environment.environ(LOCAL_VARIABLES | hidden | variables_of(check)),
                 stdin=subprocess.PIPE,

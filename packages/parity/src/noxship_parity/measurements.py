@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise, product
 
 import msgspec
 
-from noxship_parity.jobs import Case
+from noxship_parity.cases import Case
+from noxship_parity.config import Check
 from noxship_parity.worker.records import Report, Shard
 
 
@@ -15,8 +16,8 @@ class Unreadable(Exception):
     """The case left no complete result; the text says what is wrong."""
 
 
-def read(case: Case, *, command: bool) -> list[Report]:
-    if command:
+def read(case: Case, check: Check) -> list[Report]:
+    if not check.has_gradients:
         return [_read_out(case)]
     reports = []
     for rank in range(case.layout.ranks):
@@ -27,21 +28,26 @@ def read(case: Case, *, command: bool) -> list[Report]:
             raise Unreadable(f"rank {rank} left no result") from None
     if len({report.skipped is None for report in reports}) > 1:
         raise Unreadable("only some ranks skipped the layout")
+    if check.has_out and reports[0].skipped is None:
+        reports[0].scalars |= _read_out(case).scalars
     return reports
 
 
-def by_parameter(reports: Sequence[Report]) -> dict[str, list[Shard]]:
-    shards: dict[str, list[Shard]] = {}
-    for shard in (shard for report in reports for shard in report.gradients):
-        shards.setdefault(shard.name, []).append(shard)
-    return shards
+def by_parameter(shards: Iterable[Shard]) -> dict[str, list[Shard]]:
+    grouped: dict[str, list[Shard]] = {}
+    for shard in shards:
+        grouped.setdefault(shard.name, []).append(shard)
+    return grouped
 
 
-def relative_error(shards: Sequence[Shard]) -> float:
-    """The error of the full gradient, put together from the worst replica of each part."""
+def relative_error(shards: Sequence[Shard], floor: float = 0) -> float:
+    """The error of the full tensor, put together from the worst replica of each part.
+
+    It is relative to the baseline's norm, or to `floor` if that is larger.
+    """
     worst = {(shard.offset, shard.size): shard for shard in sorted(shards, key=lambda s: s.distance)}
     distance = math.hypot(*(shard.distance for shard in worst.values()))
-    return ratio(distance, math.hypot(*(shard.baseline for shard in worst.values())))
+    return ratio(distance, max(floor, math.hypot(*(shard.baseline for shard in worst.values()))))
 
 
 def ratio(distance: float, size: float) -> float:

@@ -8,6 +8,7 @@ from noxship_core import Finding, pages
 from noxship_core.sections import Cell, Section
 from noxship_parity.verdicts import Comparison, Verdict
 
+COLUMNS = 96
 KEY = "Relative error against one rank: under 1% of the tolerance, under 10%, or within it. Red is a fault."
 
 
@@ -20,20 +21,24 @@ def heat_maps(verdicts: Sequence[Verdict], *, fold: bool = False) -> Iterator[Se
     """One for each variant, those with a failure first. `fold` gives all layers one row, with their worst."""
     labels = dict.fromkeys(v.case.label for v in sorted(verdicts, key=lambda v: v.state != "failed"))
     for label in labels:
-        columns = sorted((v for v in verdicts if v.case.label == label), key=lambda v: v.case.layout)
+        runs = [verdict for verdict in verdicts if verdict.case.label == label]
+        runs.sort(key=lambda v: (not v.case.is_baseline, v.state != "failed", v.case.size))
+        columns = sorted(runs[:COLUMNS], key=lambda v: (v.case.layout, v.case.switches))
         rows: dict[str, dict[int, Comparison]] = {}
         for index, verdict in enumerate(columns):
-            found = (verdict.scalars | verdict.gradients).items()
+            found = [*verdict.scalars.items(), *verdict.gradients.items()]
+            found += [(f"update of {name}", comparison) for name, comparison in verdict.updates.items()]
             for name, comparison in sorted(found, key=lambda item: (bool(item[1].fault), item[1].error)):
                 rows.setdefault(re.sub(r"\b\d+\b", "*", name) if fold else name, {})[index] = comparison
         names = sorted(rows, key=lambda name: (name not in columns[0].scalars, _naturally(name)))
         cells: list[list[str | Cell]]
         cells = [[name, *(_cell(v, rows[name].get(i)) for i, v in enumerate(columns))] for name in names]
-        yield Section(label or "Errors", ["", *(str(v.case.layout) for v in columns)], cells, KEY)
+        note = f"{KEY} These are {COLUMNS} of {len(runs)} runs, failures first." if runs[COLUMNS:] else KEY
+        yield Section(label or "Errors", ["", *(v.case.arrangement for v in columns)], cells, note)
 
 
 def _cell(verdict: Verdict, comparison: Comparison | None) -> Cell:
-    layout = verdict.case.layout
+    layout = verdict.case.arrangement
     if verdict.breakdown:
         return Cell("!", "failed", tooltip=f"{layout}: {verdict.breakdown.cause}")
     if comparison is None:

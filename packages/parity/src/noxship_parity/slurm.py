@@ -22,14 +22,13 @@ class Slurm(Queue):
         return (jobs[index] for index in self.submit([*map(self._batch, jobs)], self._check.jobs))
 
     def _batch(self, job: Job) -> Batch:
-        ranks, python, file = job.layout.ranks, self._python, str(job.file)
-        per_node = max(n for n in range(1, self._table.ranks_per_node + 1) if ranks % n == 0)
-        nodes = ranks // per_node
+        python, file = self._python, str(job.file)
+        nodes, per_node = job.nodes, job.layout.ranks // job.nodes
         if self._table.launch == "srun":
             tasks, cpus, task = per_node, 0, job.rank_command(python)
         else:
             tasks, cpus, task = 1, per_node, [python, WORKER, "torchrun", file, str(nodes), str(per_node)]
         srun = ["srun", "--export=ALL", "--kill-on-bad-exit=1", *task]
-        job.write(job.launch(job.user_command(nodes) if self._check.command else srun))
+        job.write(job.launch(job.arguments if self._check.command else srun))
         command, gpus = [python, WORKER, "batch", file], per_node if job.device == "cuda" else 0
-        return Batch(str(job.layout), command, job.folder, self._check.timeout, nodes, tasks, cpus, gpus)
+        return Batch(job.cases[0].arrangement, command, job.folder, self._check.timeout, nodes, tasks, cpus, gpus)

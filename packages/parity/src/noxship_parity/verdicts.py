@@ -6,14 +6,19 @@ from typing import Literal
 
 from msgspec import Struct
 
+from noxship_parity.cases import Case
 from noxship_parity.config import TOLERANCES, Check
-from noxship_parity.jobs import Case
 from noxship_parity.measurements import by_parameter, covered, ratio, relative_error
+from noxship_parity.origins import origin
 from noxship_parity.worker.records import Report, Shard
+
+NEGLIGIBLE = 1e-3
+"""The share of the whole model's root mean square below which a tensor's own is taken for zero."""
+NOT_FINITE = "NaN or infinite"
 
 
 class Comparison(Struct, frozen=True):
-    """Of one gradient or scalar."""
+    """Of one gradient, update or scalar."""
 
     error: float
     """Relative to the baseline; infinite where there is nothing to compare."""
@@ -25,21 +30,29 @@ class Comparison(Struct, frozen=True):
 class Breakdown(Struct, frozen=True):
     """Why a case has no result."""
 
-    kind: Literal["crash", "timeout"]
+    kind: Literal["crash", "timeout", "incomparable"]
     cause: str
     detail: str
+    fix: str = ""
 
 
 class Verdict(Struct, frozen=True):
     case: Case
     gradients: dict[str, Comparison] = {}
     scalars: dict[str, Comparison] = {}
+    updates: dict[str, Comparison] = {}
     breakdown: Breakdown | None = None
     skipped: str | None = None
+    origin: str | None = None
+    """Where the difference from the baseline begins, as a sentence."""
+
+    @property
+    def comparisons(self) -> dict[str, dict[str, Comparison]]:
+        return {"gradients": self.gradients, "updates": self.updates, "scalars": self.scalars}
 
     @property
     def state(self) -> Literal["passed", "failed", "skipped"]:
-        if self.breakdown or any(c.fault for c in [*self.gradients.values(), *self.scalars.values()]):
+        if self.breakdown or any(c.fault for some in self.comparisons.values() for c in some.values()):
             return "failed"
         return "passed" if self.skipped is None else "skipped"
 
@@ -49,11 +62,7 @@ def judge(check: Check, case: Case, reports: Sequence[Report], baseline: Report)
     if reports[0].skipped is not None:
         return Verdict(case, skipped=reports[0].skipped)
     tolerances = check.tolerances(case.variant)
-    expected, found = by_parameter([baseline]), by_parameter(reports)
-    gradients = {
-        name: _gradient(found.get(name, []), expected.get(name, []), tolerances["gradients"])
-        for name in expected | found
-    }
+    gradients, updates = _steps(check, reports, baseline, tolerances)
     # A name in the configuration is a promise, so that a misspelt one cannot switch its check off.
     promised = [*check.bounds, *(name for name in check.tolerance if name not in TOLERANCES["fp32"])]
     names = [*(name for report in [baseline, *reports] for name in report.scalars), *promised]
@@ -67,14 +76,58 @@ def judge(check: Check, case: Case, reports: Sequence[Report], baseline: Report)
         )
         for name in dict.fromkeys(names)
     }
-    if not gradients and not check.command:
+    if not gradients and check.has_gradients:
         gradients = {"any gradient": Comparison(math.inf, tolerances["gradients"], "not reported")}
-    if not scalars and check.command:
+    if not scalars and not check.has_gradients:
         scalars = {"any number": Comparison(math.inf, tolerances["scalars"], "not reported")}
-    return Verdict(case, gradients, scalars)
+    wrong = [name for name, comparison in gradients.items() if comparison.fault]
+    start = origin(reports, baseline, wrong, tolerances["gradients"]) if wrong else None
+    return Verdict(case, gradients, scalars, updates, origin=start)
 
 
-def _gradient(shards: list[Shard], expected: list[Shard], tolerance: float) -> Comparison:
+def _steps(
+    check: Check, reports: Sequence[Report], baseline: Report, tolerances: dict[str, float]
+) -> tuple[dict[str, Comparison], dict[str, Comparison]]:
+    """Each step's gradients and then its updates, up to the first that are wrong. The rest would follow."""
+    gradients: dict[str, Comparison] = {}
+    updates: dict[str, Comparison] = {}
+    everyone = [baseline, *reports]
+    for step in sorted({shard.step for report in everyone for shard in (*report.gradients, *report.updates)}):
+        suffix = f" (step {step})" if step > 1 else ""
+        expected = by_parameter(shard for shard in baseline.gradients if shard.step == step)
+        found = by_parameter(shard for report in reports for shard in report.gradients if shard.step == step)
+        # A workload of one's own chooses what to report, so there a gradient of zeros is a mistake.
+        floors = {} if check.workload else _floors(expected)
+        for name in expected | found:
+            limits = tolerances["gradients"], floors.get(name, 0)
+            gradients[name + suffix] = _tensor(found.get(name, []), expected.get(name, []), *limits)
+        if any(comparison.fault for comparison in gradients.values()):
+            break
+        # Adam turns a gradient that is only rounding noise into a full step in a random direction.
+        noise = {name for name, shards in expected.items() if 0 < _norm(shards) < floors.get(name, 0)}
+        expected = by_parameter(shard for shard in baseline.updates if shard.step == step)
+        found = by_parameter(shard for report in reports for shard in report.updates if shard.step == step)
+        floors = _floors(expected)
+        for name in (name for name in expected | found if name not in noise):
+            limits = tolerances["updates"], floors.get(name, 0)
+            updates[name + suffix] = _tensor(found.get(name, []), expected.get(name, []), *limits)
+        if any(comparison.fault for comparison in updates.values()):
+            break
+    return gradients, updates
+
+
+def _floors(tensors: dict[str, list[Shard]]) -> dict[str, float]:
+    """For each tensor, the norm below which it is as good as zero, as a key bias or an idle expert is."""
+    sizes = {name: math.prod(shards[0].shape) for name, shards in tensors.items()}
+    typical = math.hypot(*map(_norm, tensors.values())) / math.sqrt(sum(sizes.values()) or 1)
+    return {name: NEGLIGIBLE * typical * math.sqrt(size) for name, size in sizes.items()}
+
+
+def _norm(shards: list[Shard]) -> float:
+    return math.hypot(*(shard.norm for shard in shards))
+
+
+def _tensor(shards: list[Shard], expected: list[Shard], tolerance: float, floor: float) -> Comparison:
     if not shards:
         fault = "not reported"
     elif not expected:
@@ -82,13 +135,13 @@ def _gradient(shards: list[Shard], expected: list[Shard], tolerance: float) -> C
     elif others := {shard.shape for shard in shards} - {expected[0].shape}:
         fault = f"shape {list(min(others))}, not {list(expected[0].shape)}"
     elif not all(math.isfinite(shard.distance) for shard in shards):
-        fault = "NaN or infinite"
+        fault = NOT_FINITE
     elif not covered(shards):
         fault = "a part is not reported"
-    elif not any(shard.norm for shard in shards):
+    elif not _norm(shards) and not _norm(expected) < floor:
         fault = "all zero"
     else:
-        error = relative_error(shards)
+        error = relative_error(shards, floor)
         return Comparison(error, tolerance, _excess(error, tolerance))
     return Comparison(math.inf, tolerance, fault)
 
@@ -101,7 +154,7 @@ def _scalar(
     if expected is None:
         return Comparison(math.inf, tolerance, "not in the baseline")
     if not all(map(math.isfinite, values)):
-        return Comparison(math.inf, tolerance, "NaN or infinite")
+        return Comparison(math.inf, tolerance, NOT_FINITE)
     worst = max(values, key=lambda value: abs(value - expected))
     error, (low, high) = ratio(abs(worst - expected), abs(expected)), bounds
     if outside := [value for value in values if not low < value < high]:

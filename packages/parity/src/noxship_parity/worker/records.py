@@ -16,6 +16,8 @@ class CaseSpec:
     """Where the baseline keeps its full tensors. The baseline writes it, and every other case reads it."""
     is_baseline: bool = False
     variant: dict[str, str] = field(default_factory=dict)
+    switches: tuple[str, ...] = ()
+    """The names of those that are on."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Process:
 
 @dataclass(frozen=True)
 class JobSpec:
-    """One layout's cases. A command has one case a job."""
+    """One layout's cases. A script or a command has one case a job."""
 
     sizes: dict[str, int]
     """Of every dimension, dp included."""
@@ -39,6 +41,12 @@ class JobSpec:
     processes: tuple[Process, ...]
     workload: str = ""
     options: dict[str, Any] = field(default_factory=dict)
+    script: tuple[str, ...] = ()
+    """A file or `-m MODULE`, and its arguments, with placeholders filled and the switches' added."""
+    capture: bool = False
+    """The process is a command, whose own ranks are recorded."""
+    steps: int = 1
+    weights: Literal["seeded", "own"] = "seeded"
     one_machine: bool = True
     share_gpus: bool = False
     next: str | None = None
@@ -75,6 +83,21 @@ class Shard:
     """The L2 norm of the difference."""
     baseline: float
     """The L2 norm of the baseline's block."""
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class Activation:
+    """Sums over every call before the first optimizer step.
+
+    Added up over the ranks, `total / count` and `squares / count` do not depend on how the tensor is
+    split or replicated.
+    """
+
+    name: str
+    total: float
+    squares: float
+    count: int
 
 
 @dataclass
@@ -83,7 +106,23 @@ class Report:
 
     scalars: dict[str, float] = field(default_factory=dict)
     gradients: list[Shard] = field(default_factory=list)
+    updates: list[Shard] = field(default_factory=list)
+    """What each optimizer step added to the weights."""
+    weights: list[Shard] = field(default_factory=list)
+    """Before the first step, frozen ones included."""
+    inputs: list[Activation] = field(default_factory=list)
+    """The model's arguments."""
+    outputs: list[Activation] = field(default_factory=list)
+    """Of each module, in the order in which they first return."""
+    steps: int = 0
+    """How many steps every optimizer finished."""
+    random: str | None = None
+    """The first module that drew random numbers."""
+    obstacle: str | None = None
+    """Why this rank could not be recorded."""
     skipped: str | None = None
+    peak_memory: int = 0
+    """The process's largest resident size, in bytes."""
 
 
 def write(file: Path, record: JobSpec | Exit | Report) -> None:
