@@ -7,15 +7,12 @@ import sys
 import time
 from pathlib import Path
 
-from .supervisor import GRACE_SECONDS, JobChain, supervise
+from .supervisor import GRACE_SECONDS, JobChain, meet_at, supervise
 
 
 def batch(job_file: str) -> None:
     """The batch script. Slurm runs it on the allocation's first node, where rank 0 will be."""
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        port = probe.getsockname()[1]
-    os.environ.update(MASTER_ADDR=socket.gethostname(), MASTER_PORT=str(port))
+    meet_at(socket.gethostname())
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):  # The submitting shell's would outrank Slurm's.
         os.environ.pop(name, None)
     supervise(JobChain(Path(job_file)), on_timeout=_stop_ranks)

@@ -11,16 +11,19 @@ import os
 import signal
 import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 import torch
 import torch.distributed as dist
 
-from .records import CaseSpec, JobSpec, Report, Shard, write
-from .supervisor import FINISHED, log_to
+from .adapters.protocol import Block
+from .recorder import Recorder
+from .records import FINISHED, CaseSpec, JobSpec, Report, write
+from .script import run_script
+from .supervisor import log_to
 
 SLURM_NAMES = {"RANK": "SLURM_PROCID", "LOCAL_RANK": "SLURM_LOCALID", "WORLD_SIZE": "SLURM_NTASKS"}
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
@@ -37,14 +40,14 @@ class Rank:
         self.index: int = dist.get_rank()
         self.ranks, self.device, self.variant, self.options = job.ranks, device, case.variant, job.options
         self.tp, self.pp, self.cp, self.dp = (job.sizes[name] for name in ("tp", "pp", "cp", "dp"))
+        self.ep, self.etp, self.vpp = (job.sizes.get(name, 1) for name in ("ep", "etp", "vpp"))
+        self.switches, self.steps, self.folder = case.switches, job.steps, Path(case.folder)
         self.dtype = DTYPES[self.variant.get("dtype", "fp32")]
-        self._scalars: dict[str, float] = {}
-        self._shards: list[tuple[partial[Shard], torch.Tensor]] = []
-        self._baseline = {} if case.is_baseline else torch.load(case.baseline, mmap=True, weights_only=True)
+        self.recorder = Recorder(job, case)
 
     def scalar(self, name: str, value: float | torch.Tensor) -> None:
         """Report a number that every layout must reproduce. Any rank may; all are compared."""
-        self._scalars[name] = float(value.item() if isinstance(value, torch.Tensor) else value)
+        self.recorder.scalar(name, value)
 
     def gradient(
         self,
@@ -63,19 +66,7 @@ class Rank:
             0 <= start <= whole - part for start, part, whole in zip(offset, size, shape, strict=True)
         ):
             raise ValueError(f"{name}: a shard of {size} at {offset} does not lie in {shape}")
-        box = tuple(slice(start, start + part) for start, part in zip(offset, size, strict=True))
-        shard = shard.detach().float()
-        if self.ranks == 1:
-            if name not in self._baseline:
-                self._baseline[name] = torch.zeros(shape)
-            self._baseline[name][box] = shard
-        full = self._baseline.get(name)
-        known = full is not None and list(full.shape) == shape
-        expected = self._baseline[name][box] if known else torch.zeros_like(shard)
-        expected = expected.to(shard.device, non_blocking=True)
-        # The norms are read at the end. On a shared GPU, every wait costs a turn of all the ranks.
-        norms = torch.stack([_norm(shard), _norm(shard - expected), _norm(expected)])
-        self._shards.append((partial(Shard, name, tuple(shape), tuple(offset), tuple(size)), norms))
+        self.recorder.baseline.measure("gradients", 1, Block(name, shard, tuple(shape), tuple(offset)))
 
     def skip(self, reason: str) -> NoReturn:
         """Say that the model cannot take this layout. Every rank must say so."""
@@ -103,10 +94,12 @@ def rank(job_file: str) -> None:
         log_to(str(folder / f"rank-{index}.log"))
         try:
             job = JobSpec.read(Path(job_file))
+            if job.script:
+                run_script(job, folder)
             workload = load_workload(job.workload)
             device = device or _join(job, folder)
             for case in job.cases:
-                write(Path(case.folder, f"rank-{index}.json"), _run(workload, Rank(job, case, device), case))
+                write(Path(case.folder, f"rank-{index}.json"), _run(workload, Rank(job, case, device)))
             _finish(folder, last=not job.next)
         except BaseException:
             traceback.print_exc()
@@ -133,14 +126,12 @@ def _finish(folder: Path, last: bool) -> None:
         torch.cuda.empty_cache()
 
 
-def _run(workload: Callable[[Rank], None], rank: Rank, case: CaseSpec) -> Report:
+def _run(workload: Callable[[Rank], None], rank: Rank) -> Report:
     try:
         workload(rank)
     except Skipped as skipped:
-        return Report(skipped=str(skipped))
-    if case.is_baseline:
-        torch.save(rank._baseline, case.baseline)
-    return Report(rank._scalars, [shard(*norms.tolist()) for shard, norms in rank._shards])
+        return replace(rank.recorder.report(), skipped=str(skipped))
+    return rank.recorder.report()
 
 
 def _join(job: JobSpec, folder: Path) -> torch.device:
@@ -163,7 +154,3 @@ def _join(job: JobSpec, folder: Path) -> torch.device:
         timeout=timedelta(seconds=job.timeout + 60),
     )
     return device
-
-
-def _norm(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.linalg.vector_norm(tensor, dtype=torch.float64)

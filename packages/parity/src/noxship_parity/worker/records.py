@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 Device = Literal["cuda", "cpu"]
+FINISHED = "finished"
+"""The file that ranks leave in a job's folder when all of them are through with it."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class JobSpec:
     """A file or `-m MODULE`, and its arguments, with placeholders filled and the switches' added."""
     capture: bool = False
     """The process is a command, whose own ranks are recorded."""
+    runs_to_end: bool = False
+    """The command has numbers of its own to write, so its ranks go on after `steps`."""
     steps: int = 1
     weights: Literal["seeded", "own"] = "seeded"
     one_machine: bool = True

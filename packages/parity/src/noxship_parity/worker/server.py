@@ -12,18 +12,19 @@ import select
 import signal
 import sys
 import traceback
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from . import supervisor
 
 
-def serve(workload: str) -> None:
+def serve(workload: str, device: str = "", *script: str) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # What an import prints belongs in the log, not among the replies.
     supervisor.adopt_orphans()
-    if workload:
-        preload(workload)
+    if workload or script:
+        preload(workload, device, script)
     print("ready", file=replies)
     supervisor.exit_on_sigterm()
 
@@ -56,17 +57,23 @@ def serve(workload: str) -> None:
         os._exit(0)  # Tearing torch down takes a second and serves nobody.
 
 
-def preload(workload: str) -> None:
+def preload(workload: str, device: str, script: Sequence[str]) -> None:
     gc.disable()
     import torch
 
+    from . import capture, imports
     from .rank import load_workload
 
-    load_workload(workload)
+    if script:
+        imports.enter_folder_of(script)
+        capture.prepare_megatron(device)
+        imports.import_ahead(script)
+    else:
+        load_workload(workload)
     if torch.cuda.is_initialized():
         sys.exit(
-            f"Importing {workload} initialises CUDA, which a forked rank cannot use. "
-            "Move that call into the function, or set `fork = false`."
+            f"Importing {workload or 'a library'} initialises CUDA, which a forked rank cannot use. "
+            "Move that call into a function, or set `fork = false`."
         )
     gc.freeze()  # A collection in a rank would otherwise copy every page that the imports filled.
     gc.enable()

@@ -4,19 +4,18 @@ import contextlib
 import ctypes
 import os
 import signal
+import socket
 import sys
 import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from .records import Exit, JobSpec, Process, write
+from .records import FINISHED, Exit, JobSpec, Process, write
 
 POLL_SECONDS = 0.01
 TICK_SECONDS = 0.1
 GRACE_SECONDS = 2
-FINISHED = "finished"
-"""The file that ranks leave in a job's folder when all of them are through with it."""
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -35,6 +34,11 @@ class JobChain:
             self._begin(Path(self.job.next))
             self._on_next()
 
+    @property
+    def captured(self) -> bool:
+        """A trainer's ranks have all reported. What becomes of its processes no longer counts."""
+        return bool(self.job.script or self.job.capture) and self.file.with_name(FINISHED).exists()
+
     def end(self, how: Exit) -> None:
         write(self.file.with_name("exit.json"), how)
 
@@ -49,6 +53,8 @@ def supervise(chain: JobChain, on_timeout: Callable[[], None] = lambda: None) ->
     _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
     adopt_orphans()
     running: dict[int, int] = {}
+    if chain.job.script and chain.job.one_machine:
+        meet_at("127.0.0.1")
     try:
         for index, process in enumerate(chain.job.processes):
             running[fork(_become, chain.file, process)] = index
@@ -59,6 +65,13 @@ def supervise(chain: JobChain, on_timeout: Callable[[], None] = lambda: None) ->
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _stop(list(running))
     chain.end(ended)
+
+
+def meet_at(host: str) -> None:
+    """Name a free port, as torchrun does."""
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(probe.getsockname()[1]))
 
 
 def exit_on_sigterm() -> None:
@@ -133,7 +146,7 @@ def _wait(running: dict[int, int], chain: JobChain) -> Exit:
 
     def tick(*_: object) -> None:
         chain.catch_up()
-        if time.monotonic() > chain.deadline:
+        if chain.captured or time.monotonic() > chain.deadline:
             raise TimeoutError
         signal.setitimer(signal.ITIMER_REAL, TICK_SECONDS)
 
@@ -146,11 +159,12 @@ def _wait(running: dict[int, int], chain: JobChain) -> Exit:
             if pid in running:
                 index, status = running.pop(pid), os.waitstatus_to_exitcode(code)
     except TimeoutError:
-        return Exit(timed_out=True)
+        return Exit(timed_out=not chain.captured)
     finally:
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
     chain.catch_up()
-    return Exit(status=status, log=chain.job.processes[index].log) if status else Exit()
+    failed = status and not chain.captured
+    return Exit(status=status, log=chain.job.processes[index].log) if failed else Exit()
 
 
 def _stop(running: list[int]) -> None:

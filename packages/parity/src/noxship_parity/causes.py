@@ -1,0 +1,122 @@
+"""Why a trainer's run says nothing about its parallelism, in place of the wrong gradients that follow."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from noxship_core.wording import counted
+from noxship_parity.layouts import Layout
+from noxship_parity.worker.records import Activation, Report
+
+
+class Cause(Struct, frozen=True):
+    text: str
+    fix: str
+
+
+def cause(layout: Layout, reports: Sequence[Report], baseline: Report, *, differs: bool) -> Cause | None:
+    """`differs`: a gradient or an update is wrong. Some causes matter only then, some only if not."""
+    if obstacle := next((report.obstacle for report in reports if report.obstacle), None):
+        return Cause(obstacle, "Change the trainer's arguments, or the check's `steps` or `layouts`.")
+    if not any(report.gradients for report in reports):
+        return Cause("the optimizer's step found no parameter to train", "Check which parameters are frozen.")
+    if differs:
+        return (
+            _padding(reports, baseline) or _weights(reports) or _batch(reports, baseline) or _random(baseline)
+        )
+    return _not_split(layout, reports, baseline) or _same_batch(layout, reports, baseline)
+
+
+def _padding(reports: Sequence[Report], baseline: Report) -> Cause | None:
+    shapes = {shard.name: shard.shape for shard in baseline.weights}
+    for shard in (shard for report in reports for shard in report.weights):
+        if shapes.get(shard.name, shard.shape) != shard.shape:
+            return Cause(
+                f"{shard.name} is {list(shard.shape)}, and {list(shapes[shard.name])} on one rank",
+                "If it is padded to a multiple of TP, choose a size that every layout divides. If each rank "
+                "holds a slice of it, make it a DTensor, so that noxship can see where the slice lies.",
+            )
+    return None
+
+
+def _weights(reports: Sequence[Report]) -> Cause | None:
+    # A weight that the baseline lacks is reported with its gradient.
+    shards = (shard for report in reports for shard in report.weights if shard.baseline)
+    if names := list(dict.fromkeys(s.name for s in shards if not s.distance <= 1e-6 * s.baseline)):
+        others = f" and {counted(len(names) - 1, 'other weight')} differ" if names[1:] else " differs"
+        return Cause(
+            f"{names[0]}{others} from the baseline's before the first step",
+            'Load the same weights in every layout, or load none and leave `weights` at "seeded".',
+        )
+    return None
+
+
+def _batch(reports: Sequence[Report], baseline: Report) -> Cause | None:
+    found = _summed(activation for report in reports for activation in report.inputs)
+    for name, expected in _summed(baseline.inputs).items():
+        if name in found and not _alike(found[name], expected):
+            return Cause(
+                f"the batch is not the baseline's: over all ranks, the model's `{name}` holds other values",
+                "Make the global batch the same in every layout: its size, its samples and its padding.",
+            )
+    return None
+
+
+def _random(baseline: Report) -> Cause | None:
+    if baseline.random is None:
+        return None
+    return Cause(
+        f"{baseline.random} draws random numbers, which differ from layout to layout",
+        "Set dropout, and any other noise in the forward pass, to 0.",
+    )
+
+
+def _not_split(layout: Layout, reports: Sequence[Report], baseline: Report) -> Cause | None:
+    """A trainer that ignores `{tp}` falls back on DP, and would pass for a check of TP."""
+
+    def held(report: Report) -> int:
+        return sum(math.prod(shard.size) for shard in report.weights)
+
+    split = [name for name in ("tp", "pp", "ep") if layout.sizes.get(name, 1) > 1]
+    if split and baseline.weights and all(held(report) >= held(baseline) for report in reports):
+        return Cause(
+            f"every rank holds the whole model, though {split[0]} is {layout.sizes[split[0]]}",
+            f"Pass `{{{split[0]}}}` to the trainer, in the argument that splits its model.",
+        )
+    return None
+
+
+def _same_batch(layout: Layout, reports: Sequence[Report], baseline: Report) -> Cause | None:
+    """The mean of equal gradients is right whether or not it is ever taken."""
+    seen = [[*report.inputs, *report.outputs] for report in [baseline, *reports]]
+    whole = {activation.name: activation for activation in seen[0]}
+
+    def as_on_one_rank(activation: Activation) -> bool:
+        expected = whole.get(activation.name)
+        return expected is not None and activation.count == expected.count and _alike(activation, expected)
+
+    if layout.sizes["dp"] > 1 and all(own and all(map(as_on_one_rank, own)) for own in seen):
+        return Cause(
+            "every rank trains on the whole batch, so a gradient that is not reduced would pass",
+            "Give each data-parallel rank its own part of the batch.",
+        )
+    return None
+
+
+def _summed(activations: Iterable[Activation]) -> dict[str, Activation]:
+    sums: dict[str, Activation] = {}
+    for new in activations:
+        old = sums.get(new.name, Activation(new.name, 0, 0, 0))
+        sums[new.name] = Activation(
+            new.name, old.total + new.total, old.squares + new.squares, old.count + new.count
+        )
+    return {name: activation for name, activation in sums.items() if activation.count}
+
+
+def _alike(found: Activation, expected: Activation, tolerance: float = 1e-5) -> bool:
+    """In mean and mean square, which do not depend on how a tensor is split or replicated."""
+    squares = expected.squares / max(expected.count, 1)
+    return abs(found.squares / max(found.count, 1) - squares) <= tolerance * squares and abs(
+        found.total / max(found.count, 1) - expected.total / max(expected.count, 1)
+    ) <= tolerance * math.sqrt(squares)
