@@ -51,7 +51,12 @@ class Job(Struct, frozen=True):
 
     def launch(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> list[Process]:
         """One process that starts the ranks itself."""
-        return [Process(str(self.folder / "job.log"), tuple(command), dict(variables or {}))]
+        hook = (
+            {"NOXSHIP_CAPTURE": str(self.file), "PYTHONPATH": str(Path(WORKER).with_name("site"))}
+            if self.check.capture
+            else {}
+        )
+        return [Process(str(self.folder / "job.log"), tuple(command), {**(variables or {}), **hook})]
 
     @property
     def nodes(self) -> int:
@@ -88,6 +93,7 @@ class Job(Struct, frozen=True):
             options=self.check.options,
             script=tuple(self.arguments) if self.check.script else (),
             capture=self.check.capture,
+            runs_to_end=self.check.has_out,
             steps=self.check.steps,
             weights=self.check.weights,
             one_machine=self.check.launcher == "local",

@@ -11,6 +11,11 @@ from noxship_parity.cases import Case
 from noxship_parity.config import Check
 from noxship_parity.worker.records import Report, Shard
 
+NOTHING_CAPTURED = (
+    "nothing was captured: the command ended before any optimizer step, or ran it in another Python than "
+    "the environment's, or without noxship's variables"
+)
+
 
 class Unreadable(Exception):
     """The case left no complete result; the text says what is wrong."""
@@ -25,10 +30,12 @@ def read(case: Case, check: Check) -> list[Report]:
             content = (case.folder / f"rank-{rank}.json").read_bytes()
             reports.append(msgspec.convert(json.loads(content), Report))
         except (OSError, ValueError):
+            if check.capture and not any(case.folder.glob("rank-*.taken")):
+                raise Unreadable(NOTHING_CAPTURED) from None
             raise Unreadable(f"rank {rank} left no result") from None
     if len({report.skipped is None for report in reports}) > 1:
         raise Unreadable("only some ranks skipped the layout")
-    if check.has_out and reports[0].skipped is None:
+    if check.has_out and reports[0].skipped is None and not any(report.obstacle for report in reports):
         reports[0].scalars |= _read_out(case).scalars
     return reports
 

@@ -7,13 +7,17 @@ from typing import Literal
 from msgspec import Struct
 
 from noxship_parity.cases import Case
+from noxship_parity.causes import cause
 from noxship_parity.config import TOLERANCES, Check
 from noxship_parity.measurements import by_parameter, covered, ratio, relative_error
 from noxship_parity.origins import origin
 from noxship_parity.worker.records import Report, Shard
 
-NEGLIGIBLE = 1e-3
-"""The share of the whole model's root mean square below which a tensor's own is taken for zero."""
+NEGLIGIBLE = 0.03
+"""A tensor's error is relative to at least this share of the whole model's root mean square.
+
+Rounding leaves 1e-7 of that in a gradient that should be zero, as a key bias's should.
+"""
 NOT_FINITE = "NaN or infinite"
 
 
@@ -82,6 +86,13 @@ def judge(check: Check, case: Case, reports: Sequence[Report], baseline: Report)
         scalars = {"any number": Comparison(math.inf, tolerances["scalars"], "not reported")}
     wrong = [name for name, comparison in gradients.items() if comparison.fault]
     start = origin(reports, baseline, wrong, tolerances["gradients"]) if wrong else None
+    differs = bool(wrong) or any(comparison.fault for comparison in updates.values())
+    if (
+        check.program
+        and check.has_gradients
+        and (why := cause(case.layout, reports, baseline, differs=differs))
+    ):
+        return Verdict(case, breakdown=Breakdown("incomparable", why.text, "", why.fix))
     return Verdict(case, gradients, scalars, updates, origin=start)
 
 
@@ -103,12 +114,10 @@ def _steps(
             gradients[name + suffix] = _tensor(found.get(name, []), expected.get(name, []), *limits)
         if any(comparison.fault for comparison in gradients.values()):
             break
-        # Adam turns a gradient that is only rounding noise into a full step in a random direction.
-        noise = {name for name, shards in expected.items() if 0 < _norm(shards) < floors.get(name, 0)}
         expected = by_parameter(shard for shard in baseline.updates if shard.step == step)
         found = by_parameter(shard for report in reports for shard in report.updates if shard.step == step)
         floors = _floors(expected)
-        for name in (name for name in expected | found if name not in noise):
+        for name in expected | found:
             limits = tolerances["updates"], floors.get(name, 0)
             updates[name + suffix] = _tensor(found.get(name, []), expected.get(name, []), *limits)
         if any(comparison.fault for comparison in updates.values()):
