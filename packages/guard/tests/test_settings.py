@@ -123,3 +123,31 @@ def test_a_release_with_no_valid_configuration_demanded_nothing(repo, guard, the
     repo.write({"pyproject.toml": then}).commit()
     repo.git("tag", "v1.0")
     assert guard(repo.write({"pyproject.toml": CONFIGURATION})).findings == []
+
+
+TRAINER = """
+[tool.noxship.parallel.own]
+cpu-env = "cpu"
+command = ["train", "{out}"]
+capture = true
+steps = 2
+ranks = [2]
+switches = { fused = ["--fused"], offload = ["--offload"] }
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "keys"),
+    [
+        (', offload = ["--offload"]', "", ["switches", "switches.offload"]),
+        ("--fused", "--verbose", ["switches.fused"]),
+        ("ranks", 'cover = "pairs"\nranks', ["cover"]),
+        ("steps = 2", "steps = 1", ["steps"]),
+        ("capture = true\nsteps = 2", "", ["capture", "steps"]),
+        ("steps = 2", "steps = 3", []),
+    ],
+)
+def test_a_narrower_check_of_a_trainer_is_reported(repo, guard, old, new, keys):
+    repo.write({"pyproject.toml": TRAINER}).commit()
+    findings = guard(repo.write({"pyproject.toml": TRAINER.replace(old, new)}), "--since", "HEAD").findings
+    assert sorted(finding.id.split(":")[1] for finding in findings) == [f"parallel.own.{key}" for key in keys]

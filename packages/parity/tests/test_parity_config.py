@@ -134,6 +134,10 @@ def test_an_environment_is_needed(checked):
         ('options = { checkpoint = "nowhere" }', "config.json cannot be read"),
         ('command = ["{out}", "{rank}"]', "Did you mean `ranks`"),
         ('command = ["{out}"]\nswitches.a = ["{vp}"]', "toy.switches: unknown placeholder"),
+        (
+            'script = ["-m", "train", "{tp}"]\nsizes.cp = [2]',
+            r"cp > 1, but the script is never told\nAdd `\{cp",
+        ),
         ('script = ["trian.py"]', "there is no file `trian.py`"),
     ],
 )

@@ -82,6 +82,13 @@ def _validate(check: Check, place: str, root: Path) -> None:
         raise UserError(
             f"{place}.script", f"there is no file `{file}`", "Give its path from the project's root."
         )
+    if check.script:
+        words = " ".join(check.script)
+        for each in {dimension for layout in check.matrix for dimension in layout.in_use}:
+            derived = each.takes_the_rest or (each.adds_ranks and "{dp}" in words)
+            if not derived and f"{{{each.name}}}" not in words:
+                cause = f"some layouts have {each.condition}, but the script is never told"
+                raise UserError(f"{place}.script", cause, f"Add `{{{each.name}}}` to one of its arguments.")
     if not check.built_in:
         return
     keys = [field.replace("_", "-") for field in Shape.__annotations__]

@@ -5,7 +5,7 @@ from math import inf
 from typing import Self
 
 from noxship_core import Project
-from noxship_core.demands import Demand, Every, Loss, Required, Term
+from noxship_core.demands import AtLeast, Demand, Every, Loss, Required, Term
 from noxship_parity.config import Check
 
 
@@ -33,7 +33,7 @@ class Tolerances(Term, frozen=True):
 def demands(project: Project) -> list[Demand]:
     checks = project.tables("parallel", Check).items()
     return [
-        Demand(f"parallel.{name}", _terms(check), subject=(check.workload, (check.command or ())[:2]))
+        Demand(f"parallel.{name}", _terms(check), subject=(check.workload, check.program[:2]))
         for name, check in checks
         if check.release
     ]
@@ -47,6 +47,15 @@ def _terms(check: Check) -> dict[str, Term]:
         **{f"bounds.{metric}": Bounds(*bounds) for metric, bounds in check.bounds.items()},
         "tolerance": Tolerances({dtype: check.tolerances({"dtype": dtype}) for dtype in variants["dtype"]}),
     }
+    if check.switches:
+        terms["switches"] = Every(check.switch_names)
+    if isinstance(check.switches, dict):
+        terms |= {f"switches.{name}": Every(words) for name, words in check.switches.items()}
+    if check.cover == "all":
+        terms["cover"] = Required("every combination", "every pair of values")
+    if check.has_gradients:
+        terms["capture"] = Required("gradients are compared", "only the numbers in {out} are compared")
+        terms["steps"] = AtLeast(check.steps)
     if check.release_device == "cuda" or not check.cpu_env:
         terms["release-device"] = Required("a release needs a pass on a GPU", "a pass on the CPU is enough")
     return terms
