@@ -151,6 +151,12 @@ if layout == "{DP}":
     assert [Path("/proc", pid).exists() for pid in checked.repo.read("pids").split()] == [False, False]
 
 
+def test_a_password_reaches_no_log(checked):
+    checked.script('print("https://me:" + "hunter2@example.org/data")').act()
+    logs = "".join(log.read_text() for log in checked.repo.root.glob(".nox/**/*.log"))
+    assert ("@example.org/data" in logs, "hunter2" in logs) == (True, False)
+
+
 def test_a_program_that_is_not_there(checked):
     (finding,) = checked.table('ranks = [2]\ncommand = ["no-such-trainer", "{out}"]').act().findings
     assert "cannot run no-such-trainer" in finding.detail

@@ -21,13 +21,15 @@ def steps(project: Project) -> list[Step]:
 def _step(project: Project, name: str, check: Check, device: Device) -> Step:
     # Your own code may import anything, so without `inputs` any change runs it again.
     inputs = check.inputs if check.inputs is not None else () if check.built_in else (".",)
+    key = f"parallel.{name}.inputs"
     return Step(
         name=f"parallel-{name}",
         kind="parallel",
         description=f"Compare {name}'s training step across {len(check.matrix)} layouts",
         action=partial(_act, name, check, device),
         needs=(f"env-{check.envs[device]}",),
-        inputs=tuple(project.inside(path, f"parallel.{name}.inputs") for path in inputs),
+        inputs=tuple(project.inside(path, key) for path in inputs),
+        named_inputs={project.inside(path, key): project.place(key) for path in check.inputs or ()},
         settings=check,
         machine=partial(_machine, project, check, device),
         release=check.release and check.release_device in (None, device),

@@ -7,6 +7,7 @@ from itertools import chain, combinations
 from pathlib import Path
 
 from noxship_core import Run, UserError
+from noxship_core.files import redact_file
 from noxship_parity import jobs, measurements
 from noxship_parity.breakdowns import breakdown, quote
 from noxship_parity.cases import Case
@@ -106,6 +107,8 @@ class Matrix:
             self._run.log.write(f"passes kept from earlier runs: {len(verdicts)}")
         pending = jobs.group(self._check, self._device, [case for case in cases if case not in verdicts])
         for number, job in enumerate(self._launcher.run(pending), 1):
+            for log in job.folder.glob("*.log"):
+                redact_file(log)
             judged = self._judge_job(job)
             for verdict in judged:
                 verdicts[verdict.case] = verdict

@@ -31,4 +31,6 @@ class Slurm(Queue):
         srun = ["srun", "--export=ALL", "--kill-on-bad-exit=1", *task]
         job.write(job.launch(job.arguments if self._check.command else srun))
         command, gpus = [python, WORKER, "batch", file], per_node if job.device == "cuda" else 0
-        return Batch(job.cases[0].arrangement, command, job.folder, self._check.timeout, nodes, tasks, cpus, gpus)
+        return Batch(
+            job.cases[0].arrangement, command, job.folder, self._check.timeout, nodes, tasks, cpus, gpus
+        )
