@@ -7,7 +7,10 @@ import pytest
 
 import noxship_patches
 from noxship_patches.config import named
+from noxship_patches.edit import worktree
+from noxship_patches.edit.save import save
 from noxship_patches.sources.store import Store
+from noxship_patches.upgrade import rebase
 
 POOL = """\
 import math
@@ -65,7 +68,32 @@ class Bench:
 
     @property
     def upstream(self):
-        return named(self.repo.project(), "lib")
+        return self.named("lib")
+
+    def named(self, name):
+        return named(self.repo.project(), name)
+
+    @property
+    def work_tree(self):
+        return type(self.repo)(self.upstream.work_folder)
+
+    def edit(self):
+        worktree.edit(self.upstream, self.log)
+        return self.work_tree
+
+    def save(self, refresh=False):
+        return rebase.resume(self.upstream, self.log) or save(self.upstream, refresh, self.log)
+
+    def upgrade(self, new, version="", upstream=None):
+        return rebase.begin(upstream or self.upstream, new, version, self.log)
+
+    def recover(self):
+        return worktree.WorkTree(self.upstream).recover(self.log)
+
+    def files(self):
+        """The project's own, by path."""
+        files = (path for path in self.repo.root.rglob("*") if not {".git", ".nox"} & set(path.parts))
+        return {path: path.read_bytes() for path in files if path.is_file()}
 
     def edited(self, edits):
         """Files as `Repo.write` takes them. A pair replaces text in the upstream's file."""
@@ -126,3 +154,10 @@ class Bench:
 @pytest.fixture
 def bench(repo, make_repo):
     return Bench(repo, make_repo)
+
+
+@pytest.fixture(autouse=True)
+def identity(own_settings, monkeypatch):
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "Test")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.org")

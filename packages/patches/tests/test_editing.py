@@ -4,21 +4,11 @@ import shutil
 import pytest
 
 from noxship_core import UserError
-from noxship_patches.edit import worktree
-from noxship_patches.edit.save import save as save_series
-from noxship_patches.upgrade import rebase
 
 GROW = {"lib/pool.py": ("self.size += 1", "self.size += 2")}
 README = {"README": ("line 15", "line fifteen")}
 MAIL = f"From {'0' * 40} Mon Sep 17 00:00:00 2001\n"
 MAIL += "From: A <a@example.org>\nSubject: [PATCH] Spell it\n\nWhy.\n---\n"
-
-
-@pytest.fixture(autouse=True)
-def identity(own_settings, monkeypatch):
-    for role in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{role}_NAME", "Test")
-        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.org")
 
 
 @pytest.fixture
@@ -31,30 +21,8 @@ def two(bench):
     return bench.declare()
 
 
-def work_tree(bench):
-    return type(bench.repo)(worktree.WorkTree(bench.upstream).folder)
-
-
-def edit(bench):
-    worktree.edit(bench.upstream, bench.log)
-    return work_tree(bench)
-
-
-def save(bench, refresh=False):
-    return rebase.resume(bench.upstream, bench.log) or save_series(bench.upstream, refresh)
-
-
-def upgrade(bench, new, version=""):
-    return rebase.begin(bench.upstream, new, version, bench.log)
-
-
 def replace(repo, path, old, new):
     repo.write({path: repo.read(path).replace(old, new).encode()})
-
-
-def committed(bench):
-    files = (path for path in bench.repo.root.rglob("*") if not {".git", ".nox"} & set(path.parts))
-    return {path: path.read_bytes() for path in files if path.is_file()}
 
 
 def results(saved):
@@ -62,21 +30,21 @@ def results(saved):
 
 
 def test_a_round_trip_changes_no_byte_and_needs_no_cache(two):
-    before, work = committed(two), edit(two)
+    before, work = two.files(), two.edit()
     shutil.rmtree(os.environ["NOXSHIP_CACHE"])
     work.git("commit", "--amend", "--no-edit")
 
     assert work.git("log", "--format=%s").splitlines() == ["Spell it", "Grow faster, caf\\xe9", "v1.0"]
-    assert save(two).written == []
-    assert committed(two) == before
+    assert two.save().written == []
+    assert two.files() == before
 
 
 def test_an_edit_goes_into_the_patch_that_owns_the_file_and_keeps_its_header(two):
-    work = edit(two)
+    work = two.edit()
     replace(work, "lib/pool.py", "+= 2", "+= 5")
-    assert save(two).written == ["patches/01-grow.patch"]
+    assert two.save().written == ["patches/01-grow.patch"]
     replace(work, "README", "line 1\n", "")
-    assert save(two).written == ["patches/02-readme.patch"]
+    assert two.save().written == ["patches/02-readme.patch"]
 
     assert (
         (two.repo.root / "patches/01-grow.patch")
@@ -90,13 +58,13 @@ def test_an_edit_goes_into_the_patch_that_owns_the_file_and_keeps_its_header(two
 
 
 def test_commits_that_are_added_reworded_and_dropped(two):
-    work = edit(two)
+    work = two.edit()
     work.git("rebase", "--onto", "upstream", "HEAD~")
     work.git("commit", "--amend", "-m", "Say it\n\nPatch-File: patches/02-readme.patch")
     work.write({"lib/data.bin": b"\0\1"}).commit("Add the data!\n\nBecause.")
     before = two.repo.read("pyproject.toml")
 
-    saved = save(two)
+    saved = two.save()
 
     assert saved.written == ["patches/02-readme.patch", "patches/03-add-the-data.patch"]
     assert saved.deleted == ["patches/01-grow.patch"]
@@ -108,41 +76,41 @@ def test_commits_that_are_added_reworded_and_dropped(two):
 @pytest.mark.parametrize("entry", ["patches/*.patch", "patches/series"])
 def test_a_new_order_reaches_the_configuration(two, entry):
     two.repo.write({"patches/series": "# Grow\n01-grow.patch\n02-readme.patch -p1\n"})
-    work = edit(two.declare(f'patches = ["{entry}"]  # mine'))
+    work = two.declare(f'patches = ["{entry}"]  # mine').edit()
     second, first = work.git("rev-list", "-2", "HEAD").split()
     work.git("reset", "--hard", "upstream")
     work.git("cherry-pick", second, first)
 
-    [written] = save(two).written
+    [written] = two.save().written
 
     assert two.upstream.series.paths == ["patches/02-readme.patch", "patches/01-grow.patch"]
     assert ("# mine" if written == "pyproject.toml" else "-p1\n# Grow\n01") in two.repo.read(written)
 
 
 def test_the_first_patch_of_an_upstream(bench):
-    edit(bench.declare("")).write({"x.py": "x = 1\n"}).commit("Add x")
+    bench.declare("").edit().write({"x.py": "x = 1\n"}).commit("Add x")
 
-    save(bench)
+    bench.save()
 
     assert bench.upstream.config.patches == ("patches/lib/0001-add-x.patch",)
     assert bench.patched("x.py") == "x = 1\n"
 
 
 def test_refresh_renumbers_only_on_request(two):
-    edit(two.release("v2", {"README": ("line 1\n", "")}).declare(rev="v2"))
+    two.release("v2", {"README": ("line 1\n", "")}).declare(rev="v2").edit()
 
-    assert save(two).written == []
-    assert save(two, refresh=True).written == ["patches/02-readme.patch"]
+    assert two.save().written == []
+    assert two.save(refresh=True).written == ["patches/02-readme.patch"]
     assert two.ids() == []
 
 
 def test_unsaved_work_is_never_overwritten(two):
     def refused():
-        for start in (lambda: edit(two), lambda: upgrade(two, "v1.0")):
+        for start in (lambda: two.edit(), lambda: two.upgrade("v1.0")):
             with pytest.raises(UserError, match="holds unsaved work"):
                 start()
 
-    work = edit(two).write({"mine.py": "x = 1\n"})
+    work = two.edit().write({"mine.py": "x = 1\n"})
     refused()
     work.commit()
     refused()
@@ -151,18 +119,18 @@ def test_unsaved_work_is_never_overwritten(two):
     work.git("checkout", "work")
     two.repo.write({"patches/02-readme.patch": f"Newer\n{two.repo.read('patches/02-readme.patch')}"})
     with pytest.raises(UserError, match=r"(?s)have changed since.*02-readme"):
-        save(two)
+        two.save()
 
 
 def test_what_a_save_refuses(two):
-    before = committed(two)
+    before = two.files()
 
     def refused(cause):
         with pytest.raises(UserError, match=cause):
-            save(two)
+            two.save()
 
     refused("is not being edited")
-    work = edit(two).write({"mine.py": "x = 1\n"})
+    work = two.edit().write({"mine.py": "x = 1\n"})
     refused("git does not track")
     work.git("add", "-A")
     refused("no patch touches")
@@ -172,7 +140,7 @@ def test_what_a_save_refuses(two):
     refused("would not be read back")
     work.git("-c", "sequence.editor=sed -i.orig s/^pick/edit/", "rebase", "-i", "HEAD~")
     refused("middle of a rebase")
-    assert committed(two) == before
+    assert two.files() == before
 
 
 def test_an_upgrade_carries_moves_and_drops(bench):
@@ -184,9 +152,9 @@ def test_an_upgrade_carries_moves_and_drops(bench):
         {"pyproject.toml": f"\ufeff{bench.repo.read('pyproject.toml')}".replace("\n", "\r\n").encode()}
     )
     with pytest.raises(UserError, match="--version"):
-        upgrade(bench, "v2")
+        bench.upgrade("v2")
 
-    saved = upgrade(bench, "v2", "2")
+    saved = bench.upgrade("v2", "2")
 
     assert results(saved) == {
         "lib/new.py -> core/new.py": "moved",
@@ -204,24 +172,24 @@ def test_an_upgrade_carries_moves_and_drops(bench):
 def test_conflicts_wait_in_the_work_tree_and_all_changes_at_the_end(bench):
     bench.series(a=GROW, b={**README, "lib/pool.py": ("spare = 0", "spare = 9")})
     bench.release("v2", {"lib/pool.py": ("self.size += 1", "self.size += step"), "README": None}).declare()
-    before, work = committed(bench), work_tree(bench)
+    before, work = bench.files(), bench.work_tree
 
-    first = upgrade(bench, "v2")
+    first = bench.upgrade("v2")
     assert (results(first), first.waiting) == ({"lib/pool.py": "in conflict"}, 1)
     with pytest.raises(UserError, match="still has conflict markers"):
-        save(bench)
+        bench.save()
     with pytest.raises(UserError, match="unfinished upgrade"):
-        edit(bench)
+        bench.edit()
     work.write({"lib/pool.py": bench.source.read("lib/pool.py").replace("step", "2 * step")}).commit(
         "Resolve"
     )
 
-    assert results(save(bench)) == {"README": "deleted upstream", "lib/pool.py": "clean"}
+    assert results(bench.save()) == {"README": "deleted upstream", "lib/pool.py": "clean"}
     assert "+line fifteen" in work.read("README")
-    assert committed(bench) == before
+    assert bench.files() == before
     work.write({"README": None, "lib/__init__.py": "# fifteen\n"})
 
-    assert set(save(bench).written) == {
+    assert set(bench.save().written) == {
         "patches/a.patch",
         "patches/b.patch",
         "pyproject.toml",
@@ -239,7 +207,7 @@ def test_a_clean_merge_into_another_class_or_over_a_new_method_is_reported(bench
     cache = "    def copy(self):\n        return None\n\n    def shrink"
     bench.release("v2", {"lib/pool.py": ("    def shrink", f"\nclass Cache:\n{cache}")})
 
-    stray, *_, hidden = upgrade(bench.declare(), "v2").findings
+    stray, *_, hidden = bench.declare().upgrade("v2").findings
 
     assert (stray.message, stray.warning) == ("a change to `Pool.copy` is now in `Cache.copy`", True)
     assert hidden.id == "redefinition:lib:Cache.copy"
@@ -254,7 +222,7 @@ def test_a_wheel_is_upgraded_from_the_lock_although_the_configuration_has_moved_
     table = 'pypi = "lib=={}"\npatches = ["patches/a.patch"]'
     bench.table(table.format("1.0")).table(table.format("2.0"), lock=False)
     with pytest.raises(UserError, match="must name one release"):
-        upgrade(bench, "latest")
+        bench.upgrade("latest")
 
-    assert results(upgrade(bench, "2.0")) == {"lib/pool.py": "clean"}
+    assert results(bench.upgrade("2.0")) == {"lib/pool.py": "clean"}
     assert "lib-2.0+patched" in bench.verify().outputs.wheel

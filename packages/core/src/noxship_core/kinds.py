@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from noxship_core.demands import Demand
 from noxship_core.findings import Finding
+from noxship_core.outputs import Series
 from noxship_core.processes import Log
 from noxship_core.project import Project
 from noxship_core.receipts import Receipt, Result
@@ -71,6 +72,8 @@ class StepKind(Struct, frozen=True, kw_only=True):
     """What a release should know before any step runs."""
     demands: Callable[[Project], list[Demand]] = lambda project: []
     """What its steps must check. `guard` asks a past commit too, so read through `project.reader`."""
+    series: Callable[[Project, str, Log], Series] | None = None
+    """For the kind that applies patches: an upstream's series, by its name."""
     sections: Callable[[Receipt], Iterable[Section]] = lambda receipt: ()
     """What the evidence page shows of one of its steps."""
 

@@ -1,7 +1,9 @@
 """The outputs that pass from one step package to another, inside receipts."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -22,6 +24,35 @@ class Upstream(Struct, frozen=True, kw_only=True):
     """The folder in the tree that holds the Python project."""
     wheel: str | None = None
     """The patched wheel, for an upstream from an index."""
+    tag: str = ""
+    """The tag that names its version, for a build that reads the version from git."""
+
+
+class Hunk(Struct, frozen=True):
+    """One change of a series."""
+
+    patch: str
+    line: int
+    """Where it stands in that patch file."""
+    file: str
+    header: str
+    """Its `@@` line. Empty for a change with no lines, such as a rename."""
+
+
+class Series(Protocol):
+    """An upstream whose hunks can be tried apart."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def hunks(self) -> Sequence[Hunk]: ...
+
+    def export(self, hunks: Collection[Hunk], folder: Path) -> Path | None:
+        """Write the upstream with only these hunks to a new folder, and return the Python project in it.
+
+        None if they do not apply without the others.
+        """
 
 
 class Environment(Struct, frozen=True, kw_only=True):

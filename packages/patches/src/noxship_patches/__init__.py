@@ -5,10 +5,12 @@ from functools import partial
 
 from noxship_core import Finding, Project, Result, Run, Step
 from noxship_core.kinds import StepKind
+from noxship_core.outputs import Series
 from noxship_core.processes import Log
 from noxship_core.steps import pytest_settings
-from noxship_patches.config import Declared, Probes, declared
+from noxship_patches.config import Declared, Probes, declared, named
 from noxship_patches.demands import probe_demands, probe_paths
+from noxship_patches.sources import submodule
 
 __all__ = ["PATCHES", "PROBES", "lock", "placeholders", "stale_locks", "steps"]
 
@@ -28,16 +30,19 @@ def stale_locks(project: Project) -> list[Finding]:
     """The locks that no longer answer to their upstreams. Nothing is fetched."""
     from noxship_patches.sources.pins import staleness
 
-    return [finding for upstream in declared(project) if (finding := staleness(upstream))]
+    return [
+        found for upstream in declared(project) if upstream.config.release and (found := staleness(upstream))
+    ]
 
 
 def placeholders(project: Project) -> dict[str, str]:
     """`upstream.NAME.commit`, `.rev` and `.version`, where they apply. A stale lock is an error."""
-    from noxship_patches.sources.pins import current, names_of
+    from noxship_patches.sources.pins import current, names_of, staleness
 
     return {
         f"upstream.{upstream.name}.{key}": value
         for upstream in declared(project)
+        if upstream.config.release or not staleness(upstream)
         for key, value in names_of(upstream, current(upstream)).items()
     }
 
@@ -51,8 +56,9 @@ def _series_step(upstream: Declared) -> Step:
         action=partial(_verify, upstream),
         inputs=(upstream.lock_file, *series.lists, *series.paths),
         settings=upstream.settings,
-        facts=lambda: {"the series": series.paths, "the unused patches": upstream.unused_patches()},
-        machine=lambda: {"architecture": os.uname().machine},
+        facts=partial(_facts, upstream),
+        machine=partial(_machine, upstream),
+        release=upstream.config.release,
     )
 
 
@@ -67,7 +73,38 @@ def _probes_step(upstream: Declared, probes: Probes) -> Step:
         needs=(f"patches-{name}", f"env-{probes.env}"),
         inputs=(*paths, *pytest_settings(paths)),
         settings=probes,
+        release=upstream.config.release,
     )
+
+
+def _facts(upstream: Declared) -> dict[str, object]:
+    facts: dict[str, object] = {
+        "the series": upstream.series.paths,
+        "the unused patches": upstream.unused_patches(),
+    }
+    if upstream.config.submodule:
+        facts["the submodule's commit"] = submodule.gitlink(upstream)
+    if upstream.journal_file.exists():
+        facts["an interrupted save"] = True
+    return facts
+
+
+def _machine(upstream: Declared) -> dict[str, object]:
+    return {"architecture": os.uname().machine, "the submodule's checkout": submodule.checked_out(upstream)}
+
+
+def _preflight(project: Project) -> list[Finding]:
+    from noxship_patches.edit.worktree import WorkTree
+
+    edited = (each for each in declared(project) if each.config.release and each.work_folder.exists())
+    return [*stale_locks(project), *filter(None, (WorkTree(upstream).unsaved() for upstream in edited))]
+
+
+def _subsets(project: Project, name: str, log: Log) -> Series:
+    from noxship_patches.apply.application import apply_series
+    from noxship_patches.apply.subsets import Subsets
+
+    return Subsets(apply_series(named(project, name), log).complete())
 
 
 def _verify(upstream: Declared, run: Run) -> Result:
@@ -92,7 +129,8 @@ PATCHES = StepKind(
     skippable=False,
     lock=lambda run: lock(run.project, run.log, run.upgrade),
     placeholders=placeholders,
-    preflight=stale_locks,
+    preflight=_preflight,
+    series=_subsets,
 )
 
 PROBES = StepKind(

@@ -2,14 +2,18 @@
 
 import re
 from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Annotated
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from noxship_core import Project
 from noxship_core.config import Table
 from noxship_patches.series import Series, resolve, unused
 
 _RELEASE = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*==\s*(\d[\w.!+-]*)\s*")
+_NOT_WITH = {"git": ("python",), "pypi": ("rev", "version", "submodules"), "submodule": ("python", "rev")}
+"""The keys that each kind of source has no use for."""
 
 
 class Probes(Table):
@@ -27,30 +31,38 @@ class Probes(Table):
 class UpstreamConfig(Table, omit_defaults=True):
     git: str = ""
     rev: str = ""
+    submodule: str = ""
     version: str = ""
     submodules: bool | tuple[str, ...] = False
     pypi: str = ""
     python: str = ""
     root: str = ""
+    prefix: str = ""
+    strip: Annotated[int, Meta(ge=0, le=99)] | None = None
     patches: tuple[str, ...] = ()
     probes: Probes | None = None
+    release: bool = True
 
     def __post_init__(self) -> None:
-        if bool(self.git) == bool(self.pypi):
-            raise ValueError("give exactly one of `git` and `pypi`")
+        given = [key for key in _NOT_WITH if getattr(self, key)]
+        if len(given) != 1:
+            raise ValueError("give exactly one of `git`, `pypi` and `submodule`")
         if self.git and not self.rev:
             raise ValueError("`git` needs `rev`: a tag, a branch or a commit")
         if self.pypi and not _RELEASE.fullmatch(self.pypi):
             raise ValueError("`pypi` must name one release, as in `server==0.5.12`")
-        for key in ("python",) if self.git else ("rev", "version", "submodules"):
+        for key in _NOT_WITH[given[0]]:
             if getattr(self, key):
-                raise ValueError(f"`{key}` does not go with `{'git' if self.git else 'pypi'}`")
+                raise ValueError(f"`{key}` does not go with `{given[0]}`")
         if self.python and not re.fullmatch(r"3\.\d+", self.python):
             raise ValueError("`python` must be a version such as `3.12`")
-        parts = [part for part in self.root.split("/") if part not in ("", ".")]
-        if self.root.startswith("/") or ".." in parts:
-            raise ValueError("`root` must be a folder within the upstream")
-        self.root = "/".join(parts)
+        for key, within in (("root", "upstream"), ("prefix", "upstream"), ("submodule", "project")):
+            path = PurePosixPath(getattr(self, key))
+            if path.is_absolute() or {"..", ".git"} & set(path.parts):
+                raise ValueError(f"`{key}` must be a folder within the {within}")
+            setattr(self, key, "/".join(path.parts))
+        if not getattr(self, given[0]):
+            raise ValueError("`submodule` must be a folder within the project")
 
     @property
     def package(self) -> str:
@@ -71,15 +83,18 @@ class Declared:
         self.project, self.name, self.config = project, name, config
         self.place = project.place(f"upstream.{name}")
         self.lock_file = f"{project.locks.name}/upstream-{name}.toml"
+        # Not in .nox/noxship, whose loss must cost only time.
+        self.work_folder = project.root / ".nox" / "patch-work" / name
+        self.journal_file = self.work_folder / ".git" / "noxship-journal.json"
 
     @cached_property
     def series(self) -> Series:
-        return resolve(self.project, self.name, self.config.patches)
+        return resolve(self.project, self.name, self.config.patches, self.config.strip)
 
     @cached_property
     def python(self) -> str:
         """Whose wheel to take: the configured Python, or that of an environment that installs it."""
-        if self.config.git or self.config.python:
+        if not self.config.pypi or self.config.python:
             return self.config.python
         for env in self.project.tables("env", _Installer).values():
             if any(entry.partition("[")[0] == self.name for entry in env.upstreams):
@@ -91,7 +106,7 @@ class Declared:
     @property
     def settings(self) -> UpstreamConfig:
         """All of the configuration that the patched tree depends on."""
-        return structs.replace(self.config, probes=None, python=self.python)
+        return structs.replace(self.config, probes=None, release=True, python=self.python)
 
     def unused_patches(self) -> list[str]:
         used = {path for upstream in declared(self.project) for path in upstream.series.paths}
@@ -99,7 +114,7 @@ class Declared:
 
     def reloaded(self) -> "Declared":
         """The same upstream, as the files on disk now have it."""
-        return named(Project(self.project.root, self.project.prefix), self.name)
+        return named(self.project.afresh(), self.name)
 
     def command(self, session: str, *arguments: str) -> str:
         return self.project.command(session, self.name, *arguments)

@@ -13,6 +13,7 @@ class _Upstream(Struct):
     """The keys that count here. A fault in any other is for the step `patches` to report."""
 
     probes: Probes | None = None
+    release: bool = True
 
 
 def probe_demands(project: Project) -> list[Demand]:
@@ -24,7 +25,7 @@ def probe_demands(project: Project) -> list[Demand]:
             ),
         )
         for name, upstream in project.tables("upstream", _Upstream).items()
-        if upstream.probes
+        if upstream.probes and upstream.release
     ]
 
 

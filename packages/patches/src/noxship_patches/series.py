@@ -1,15 +1,19 @@
 """Which patch files an upstream has, in which order: from a list, globs and quilt's `series` files."""
 
+import os
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 from msgspec import Struct
 
 from noxship_core import Finding, Project, UserError
 from noxship_core.files import read_text
 
-SUFFIXES = (".patch", ".diff")
+_PATCH_NAME = re.compile(r"(?i).*\.(patch|diff)(\.(txt|gz|bz2|xz|zst))?")
+_MAYBE_PATCH = re.compile(r"(?i)[^.]+(\.(txt|mbox|eml))?")
+_DIFF = re.compile(rb"(?m)^diff --git |^--- .*\n\+\+\+ .*\n@@ ")
 _QUILT_LINE = re.compile(r"(?P<name>.+?)(?:\s+-p(?P<strip>\d+))?(?P<other>(?:\s+-\w+)*)")
 
 
@@ -25,12 +29,12 @@ class Series(Struct):
         return list(self.strips)
 
 
-def resolve(project: Project, name: str, entries: Sequence[str]) -> Series:
+def resolve(project: Project, name: str, entries: Sequence[str], level: int | None) -> Series:
     """A patch that is named twice keeps its first place, so `["first.patch", "*.patch"]` works."""
     key, series = f"upstream.{name}.patches", Series()
     table = project.place(key)
 
-    def add(path: str, place: str, strip: int | None = None) -> None:
+    def add(path: str, place: str, strip: int | None = level) -> None:
         if (project.root / path).is_file():
             series.strips.setdefault(path, strip)
             return
@@ -49,7 +53,7 @@ def resolve(project: Project, name: str, entries: Sequence[str]) -> Series:
                 series.findings.append(Finding(f"empty-glob:{name}:{entry}", table, message, fix))
         elif posixpath.basename(entry) == "series" and (project.root / entry).is_file():
             series.lists.append(entry)
-            for path, place, strip in _quilt(project, entry):
+            for path, place, strip in _quilt(project, entry, 1 if level is None else level):
                 add(project.inside(path, key), place, strip)
         else:
             add(entry, table)
@@ -57,10 +61,23 @@ def resolve(project: Project, name: str, entries: Sequence[str]) -> Series:
 
 
 def unused(project: Project, series: Series, used: Collection[str]) -> list[str]:
-    """The patch files that lie beside `series` and are not among `used`."""
-    folders = {posixpath.dirname(path) for path in (*series.lists, *series.paths)}
-    beside = (posixpath.join(top, file.name) for top in folders for file in (project.root / top).iterdir())
-    return sorted(path for path in beside if path.endswith(SUFFIXES) and path not in used and _shown(path))
+    """The patch files in the folders of `series`, or below them, that are not among `used`."""
+    found = set()
+    for top in {posixpath.dirname(path) for path in (*series.lists, *series.paths)}:
+        for folder, inner, names in os.walk(project.root / top):
+            # What lies below the project's root, or in another repository, is no part of a series.
+            inner[:] = (n for n in inner if top and _shown(n) and not Path(folder, n, ".git").exists())
+            found |= {os.path.relpath(Path(folder, name), project.root) for name in names if _shown(name)}
+    return sorted(path for path in found.difference(used) if _is_patch(project.root / path))
+
+
+def _is_patch(file: Path) -> bool:
+    if _PATCH_NAME.fullmatch(file.name):
+        return True
+    if not (_MAYBE_PATCH.fullmatch(file.name) and file.is_file()):
+        return False
+    with file.open("rb") as content:
+        return bool(_DIFF.search(content.read(1 << 16)))
 
 
 def quilt_entry(line: str) -> re.Match[str] | None:
@@ -81,10 +98,10 @@ def _shown(path: str) -> bool:
     return not posixpath.basename(path).startswith(".")
 
 
-def _quilt(project: Project, path: str) -> Iterator[tuple[str, str, int]]:
+def _quilt(project: Project, path: str, level: int) -> Iterator[tuple[str, str, int]]:
     for number, line in enumerate(read_text(project.root / path).splitlines(), 1):
         if entry := quilt_entry(line):
             place = f"{path}:{number}"
             if option := entry["other"].strip():
                 raise UserError(place, f"the option `{option}` is not supported", "Only `-pN` is.")
-            yield posixpath.join(posixpath.dirname(path), entry["name"]), place, int(entry["strip"] or 1)
+            yield posixpath.join(posixpath.dirname(path), entry["name"]), place, int(entry["strip"] or level)

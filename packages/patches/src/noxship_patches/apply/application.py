@@ -11,13 +11,13 @@ from noxship_core.processes import Log
 from noxship_patches.apply.rejects import Rejects
 from noxship_patches.config import Declared
 from noxship_patches.diffs import parser
-from noxship_patches.diffs.model import Entry, Patch, decoded, encoded, unquote
+from noxship_patches.diffs.model import Entry, Patch, decoded, encoded
 from noxship_patches.sources import pins
 from noxship_patches.sources.pins import Pin
 from noxship_patches.sources.pristine import pristine
 from noxship_patches.sources.store import Store
 
-_PROGRESS = re.compile(r"(?m)^(?:Checking patch (.*)\.\.\.|Hunk #(\d+) succeeded at \d+ \(offset (-?\d+))")
+_OFFSET = re.compile(r"(?m)^Hunk #(\d+) succeeded at (\d+) \(offset (-?\d+)")
 
 
 class Applied(Struct):
@@ -33,6 +33,8 @@ class Applied(Struct):
     broken: set[str] = set()
     """The files that lack some of their changes."""
     offsets: list[str] = []
+    starts: dict[tuple[str, int], int] = {}
+    """The line of its file at which a hunk with an offset went in, by its patch and its line there."""
 
     @property
     def pristine(self) -> str:
@@ -53,13 +55,13 @@ class Applied(Struct):
 
 
 def apply_series(upstream: Declared, log: Log, pin: Pin | None = None) -> Applied:
-    pin, store, series = pin or pins.current(upstream), Store.cached(upstream.name), upstream.series
+    pin, store, series = pin or pins.current(upstream), Store.cached(upstream.name, log), upstream.series
     applied = Applied(upstream, pin, store, [pristine(upstream, pin, store, log)])
     applied.failures += [finding for finding in series.findings if not finding.waivable]
     with store.git.holding(applied.pristine) as git:
         for path, strip in series.strips.items():
             try:
-                patch = parser.read(upstream.project.root, path, strip)
+                patch = parser.read(upstream.project.root, path, strip, upstream.config.prefix)
             except UserError as error:
                 applied.failures.append(Finding.of(f"bad-patch:{upstream.name}:{path}", error))
                 continue
@@ -67,6 +69,7 @@ def apply_series(upstream: Declared, log: Log, pin: Pin | None = None) -> Applie
                 _apply_by_file(git, applied, patch)
             applied.patches.append(patch)
             applied.trees.append(git("write-tree"))
+    store.seal()
     return applied
 
 
@@ -89,11 +92,10 @@ def _attempt(git: Git, applied: Applied, patch: Patch, entries: Sequence[Entry])
     succeeded, said = _git_apply(git, entries)
     if not succeeded:
         return "\n".join(re.findall(r"(?m)^(?:error|fatal): (.*)", said)) or "git apply failed"
-    path = ""
-    for checked, hunk, offset in _PROGRESS.findall(said):
-        path = unquote(checked) or path
-        if hunk:
-            applied.offsets.append(f"{patch.path}: {path}: hunk {hunk} is {int(offset):+} lines off")
+    for entry, report in zip(entries, re.split(r"(?m)^Checking patch ", said)[1:], strict=True):
+        for number, start, offset in _OFFSET.findall(report):
+            applied.offsets.append(f"{patch.path}: {entry.path}: hunk {number} is {int(offset):+} lines off")
+            applied.starts[patch.path, entry.hunks[int(number) - 1].line] = int(start)
     return ""
 
 

@@ -4,6 +4,7 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from functools import cached_property
 from itertools import zip_longest
 from os.path import commonprefix
 
@@ -101,17 +102,45 @@ class Rejects:
     def _missing(self, entry: Entry) -> Finding:
         if entry.new is None or (entry.new != entry.old and self._text(entry.new)):
             return self._already_there(entry, "is already gone upstream")
-        name, root = posixpath.basename(entry.path), self._upstream.config.root
-        namesakes = [path for path in self._git.paths("ls-files", "-z") if posixpath.basename(path) == name]
-        home = self._new_home(entry.path, entry.hunks) or (namesakes[0] if len(namesakes) == 1 else None)
-        message, fix = f"is not in {self._pin.label}", self._carry
-        if self._pin.pypi and home and entry.path.endswith(tail := f"/{home.removeprefix(f'{root}/')}"):
-            fix = f'Set `root = "{entry.path.removesuffix(tail)}"`, the folder that is the wheel\'s root.'
-        elif home:
+        message, fix, name = f"is not in {self._pin.label}", self._carry, posixpath.basename(entry.path)
+        namesakes = sorted(path for path in self._paths if posixpath.basename(path) == name)
+        if setting := self._other_start(entry, namesakes):
+            fix = setting
+        elif home := self._new_home(entry.path, entry.hunks) or (len(namesakes) == 1 and namesakes[0]):
             message += f": it seems to have moved to {home}"
         elif self._pin.pypi:
             fix += " For a file that wheels leave out, take the upstream from `git`."
         return self._finding("no-such-file", entry, message, fix)
+
+    def _other_start(self, entry: Entry, namesakes: list[str]) -> str | None:
+        """The keys to set, if all of the patch's files are missing because its paths start elsewhere."""
+        config = self._upstream.config
+        olds = [each.old for each in self._patch.entries if each.old]
+        written = [old.removeprefix(f"{config.prefix}/").split("/") for old in olds]
+        parts = entry.path.removeprefix(f"{config.prefix}/").split("/")
+        # A wheel lacks some files of a patch, such as tests, even where the paths are right.
+        needed = len(olds) // 2 + 1 if self._pin.pypi else len(olds)
+        for more in range(len(parts)) if self._paths.isdisjoint(olds) else ():
+            tail = "/".join(parts[more:])
+            homes = [path for path in namesakes if f"/{path}".endswith(f"/{tail}")]
+            for home in sorted(homes, key=lambda path: (not self._has_lines(path, entry), len(path))):
+                prefix = home.removesuffix(tail).rstrip("/")
+                if sum(posixpath.join(prefix, *each[more:]) in self._paths for each in written) < needed:
+                    continue
+                if self._pin.pypi and more and prefix == config.root and not config.prefix:
+                    return f'Set `root = "{"/".join(parts[:more])}"`, the folder that is the wheel\'s root.'
+                keys = [f'`prefix = "{prefix}"`'] * (prefix != config.prefix)
+                keys += [f"`strip = {entry.strip + more}` (`-p{entry.strip + more}`)"] * bool(more)
+                return f"Its paths fit from another folder: set {' and '.join(keys)}."
+        return None
+
+    def _has_lines(self, path: str, entry: Entry) -> bool:
+        text = self._text(path)
+        return bool(text) and all(text.starts(hunk.side(" -")) for hunk in entry.hunks if text)
+
+    @cached_property
+    def _paths(self) -> set[str]:
+        return set(self._git.paths("ls-files", "-z"))
 
     def _new_home(self, path: str, hunks: Sequence[Hunk]) -> str | None:
         """The other file that has the lines of most of these hunks."""

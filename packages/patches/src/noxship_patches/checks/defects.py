@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -12,12 +11,12 @@ from typing import Any
 from msgspec import Struct
 from ruff import find_ruff_bin  # type: ignore[import-untyped]
 
-from noxship_core import Finding, UserError
+from noxship_core import Finding, UserError, processes
 from noxship_core.git import LINK
 from noxship_patches.apply.application import Applied
+from noxship_patches.checks.cross_file import faults
 from noxship_patches.checks.scopes import Scopes
 from noxship_patches.diffs.model import decoded
-from noxship_patches.sources.store import Change
 
 CONFLICT_MARKER = re.compile(rb"(?m)^(?:<{7}|>{7})(?: .*)?\r?$")
 PYTHON = (".py", ".pyi")
@@ -40,6 +39,8 @@ _FIXES = {
     "syntax": "Fix the syntax",
     "undefined-name": "Define or import the name",
     "redefinition": "The later definition hides the earlier: keep one",
+    "removed-name": "Keep the name, or patch that file too",
+    "bad-call": "Correct the call, or the definition",
 }
 
 
@@ -73,7 +74,12 @@ def new_defects(applied: Applied, where: str = "") -> list[Finding]:
         if found := list(_defects(change.path, contents[after], diagnostics[after])):
             known = _defects(change.path, contents[before], diagnostics[before]) if change.before else ()
             new = _beyond(found, list(known))
-            findings += [_finding(applied, change, defect, contents[after], where) for defect in new]
+            findings += [_finding(applied, change.path, defect, contents[after], where) for defect in new]
+    config = applied.upstream.config
+    for fault in faults(store, applied.pristine, applied.patched, config.root, applied.broken):
+        source = store.git.output("cat-file", "blob", f"{applied.patched}:{fault.path}")
+        defect = Defect(fault.kind, f"{fault.path}:{fault.subject}", fault.line, fault.message)
+        findings.append(_finding(applied, fault.path, defect, source, where, fault.cause))
     return findings
 
 
@@ -84,7 +90,7 @@ def _ruff(scratch: Path, paths: Sequence[str], contents: Sequence[bytes]) -> dic
             # Some rules treat `__init__.py` and stubs apart, so the name stays.
             (scratch / str(index)).mkdir()
             (scratch / str(index) / PurePosixPath(path).name).write_bytes(content)
-    done = subprocess.run([find_ruff_bin(), *_RUFF_ARGUMENTS], cwd=scratch, capture_output=True, env={})
+    done = processes.run([find_ruff_bin(), *_RUFF_ARGUMENTS], cwd=scratch, env={})
     if done.returncode:
         raise UserError("ruff", "cannot check the patched code", "Reinstall noxship.", decoded(done.stderr))
     diagnostics = defaultdict(list)
@@ -107,6 +113,8 @@ def _defects(path: str, content: bytes, diagnostics: list[dict[str, Any]]) -> It
     elif load := _LOADERS.get(PurePosixPath(path).suffix):
         try:
             load(content.decode("utf-8-sig"))
+        except RecursionError:
+            yield Defect("syntax", path, 1, "it is nested too deeply for Python to read")
         except ValueError as error:
             yield Defect("syntax", path, getattr(error, "lineno", 1), str(error))
     elif broken := next((each for each in diagnostics if each["code"] == "invalid-syntax"), None):
@@ -134,18 +142,22 @@ def _beyond(found: list[Defect], known: Collection[Defect]) -> list[Defect]:
     return sorted((each for key, each in first.items() if excess[key] > 0), key=lambda each: each.line)
 
 
-def _finding(applied: Applied, change: Change, defect: Defect, content: bytes, where: str) -> Finding:
+def _finding(
+    applied: Applied, path: str, defect: Defect, content: bytes, where: str, cause: str = ""
+) -> Finding:
     text = "".join(decoded(content).split("\n")[defect.line - 1 : defect.line])
     identity = f"{defect.kind}:{applied.upstream.name}:{defect.subject}"
-    place, message = _blame(applied, change.path, text), f"{change.path}:{defect.line}: {defect.message}"
-    return Finding(identity, place, message, f"{_FIXES[defect.kind]}. {where}", text)
+    place = _blame(applied, path, text) or _blame(applied, cause, "") or path
+    return Finding(
+        identity, place, f"{path}:{defect.line}: {defect.message}", f"{_FIXES[defect.kind]}. {where}", text
+    )
 
 
-def _blame(applied: Applied, path: str, text: str) -> str:
+def _blame(applied: Applied, path: str, text: str) -> str | None:
     """The line of the last patch that adds `text` to the file, or else the last change to the file."""
-    entries = [(patch, entry) for patch in applied.patches for entry in patch.entries if entry.new == path]
+    entries = [(p, entry) for p in applied.patches for entry in p.entries if path in (entry.new, entry.old)]
     for patch, entry in reversed(entries):
         for hunk in entry.hunks:
-            if (added := f"+{text}\n") in hunk.lines:
+            if text and (added := f"+{text}\n") in hunk.lines:
                 return f"{patch.path}:{hunk.line + 1 + hunk.lines.index(added)}"
-    return next((f"{patch.path}:{entry.line}" for patch, entry in reversed(entries)), path)
+    return next((f"{patch.path}:{entry.line}" for patch, entry in reversed(entries)), None)

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from noxship_core import Finding, Result, Run
@@ -10,11 +11,11 @@ from noxship_core.pytests import Report, run_pytest
 from noxship_patches.config import Declared, Probes
 from noxship_patches.sources import pins
 from noxship_patches.sources.pristine import pristine
-from noxship_patches.sources.store import Store
+from noxship_patches.sources.store import Store, stamp
 
 
 def run_probes(upstream: Declared, probes: Probes, run: Run) -> Result:
-    store, name = Store.cached(upstream.name), upstream.name
+    store, name = Store.cached(upstream.name, run.log), upstream.name
     handed = run.upstream(name)
 
     def on(side: str, source: Store, tree: str) -> Report:
@@ -32,10 +33,12 @@ def run_probes(upstream: Declared, probes: Probes, run: Run) -> Result:
 
 
 def _exported(store: Store, tree: str, folder: Path) -> Path:
-    """Kept from run to run, for the sake of its bytecode."""
-    if not (folder / tree).exists():
+    """Kept from run to run for the sake of its bytecode, unless something has changed its files."""
+    seal, now = folder / "seal", partial(stamp, folder / tree, ["__pycache__"])
+    if not (seal.exists() and seal.read_bytes() == now().encode()):
         shutil.rmtree(folder, ignore_errors=True)
         store.export(tree, folder / tree)
+        seal.write_text(now())
     return folder / tree
 
 

@@ -6,15 +6,22 @@ import warnings
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
+def parse_python(source: bytes) -> ast.Module | None:
+    """None for what this Python cannot read."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The upstream's invalid escapes are not ours.
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
 class Scopes:
     def __init__(self, source: bytes) -> None:
         self._names: dict[int, str] = {}
-        try:
-            with warnings.catch_warnings(action="ignore"):  # The upstream's invalid escapes are not ours.
-                self._visit(ast.parse(source), "")
-            self.known = True
-        except (SyntaxError, ValueError, RecursionError):
-            self.known = False
+        module = parse_python(source)
+        self.known = module is not None
+        if module:
+            self._visit(module, "")
 
     def at(self, line: int) -> str:
         """Such as `Pool.get_copy`, and empty at the top level. A `def` line is within its function."""

@@ -1,5 +1,6 @@
 """The step `patches-NAME`."""
 
+import re
 from collections.abc import Iterator
 
 from noxship_core import Finding, Result, Run, Upstream
@@ -7,16 +8,18 @@ from noxship_core.wording import counted, listing
 from noxship_patches.apply.application import Applied, apply_series
 from noxship_patches.checks.defects import new_defects
 from noxship_patches.config import Declared
-from noxship_patches.diffs.model import printable_finding
-from noxship_patches.sources import pins
+from noxship_patches.edit.journal import interrupted
+from noxship_patches.sources import pins, submodule
 
 
 def verify(upstream: Declared, run: Run) -> Result:
+    if upstream.journal_file.exists():
+        return Result("is half written", [interrupted(upstream)])
     if stale := pins.staleness(upstream):
-        return Result("the lock is stale", [stale])
+        return Result("has no pin" if upstream.config.submodule else "the lock is stale", [stale])
     applied = apply_series(upstream, run.log)
-    found = [*applied.failures, *_left_out(upstream), *new_defects(applied)]
-    findings = [*map(printable_finding, [*found, *_offsets(applied, run), *_outside_wheel(applied)])]
+    findings = [*applied.failures, *_left_out(upstream), *submodule.mismatch(upstream), *new_defects(applied)]
+    findings += [*_offsets(applied, run), *_not_applied(applied)]
     if applied.failures:
         return Result(f"{counted(len(applied.failures), 'failure')} on {applied.pin.label}", findings)
 
@@ -27,7 +30,13 @@ def verify(upstream: Declared, run: Run) -> Result:
 
         files.append(wheel := str(wheels.build(store, f"{tree}:{root}", pin, run.folder)))
     outputs = Upstream(
-        name=upstream.name, origin=pin.origin, tree=tree, git_dir=str(store.path), root=root, wheel=wheel
+        name=upstream.name,
+        origin=pin.origin,
+        tree=tree,
+        git_dir=str(store.path),
+        root=root,
+        wheel=wheel,
+        tag=pins.tag_of(upstream, pin),
     )
     counts = {
         "patches": len(applied.patches),
@@ -63,8 +72,16 @@ def _offsets(applied: Applied, run: Run) -> Iterator[Finding]:
         yield Finding(f"offsets:{upstream.name}", upstream.name, message, fix, detail, warning=True)
 
 
-def _outside_wheel(applied: Applied) -> Iterator[Finding]:
+def _not_applied(applied: Applied) -> Iterator[Finding]:
+    """What a patch mentions, and the installed upstream will lack."""
     name, root = applied.upstream.name, applied.upstream.config.root
+    for patch in applied.patches:
+        lines = [*patch.header.splitlines(), *patch.between]
+        if only := [line for line in lines if re.match(r"Only in .*: ", line)]:
+            message, fix = "names files whose content it does not hold", "If they count, use `diff -ruN`."
+            yield Finding(
+                f"only-in:{name}:{patch.path}", patch.path, message, fix, listing(only), warning=True
+            )
     for patch in applied.patches if applied.pin.pypi and root else ():
         for entry in patch.entries:
             if not entry.old and not entry.path.startswith(f"{root}/"):

@@ -1,5 +1,6 @@
 """The lines that say which file a diff changes, in the dialects of git, `diff -u` and quilt."""
 
+import posixpath
 import re
 
 from msgspec import Struct
@@ -47,11 +48,11 @@ class Header(Struct, frozen=True):
         (old, _, old_rest), (new, _, new_rest) = self.old.partition("/"), self.new.partition("/")
         return int(bool(old != new and old_rest and new_rest))
 
-    def entry(self, line: int, strip: int | None, usual: int | None) -> Entry:
+    def entry(self, line: int, strip: int | None, usual: int | None, prefix: str) -> Entry:
         """`strip` is what the series says of the prefix, and `usual` what the patch's other headers do."""
         details = self.details
         if self.moved:
-            old, new = map(self._checked, self.moved)
+            old, new = (self._checked(path, prefix) for path in self.moved)
             verb = "copy" if any(detail.startswith("copy") for detail in details) else "rename"
             details = [detail for detail in details if not detail.startswith(verb)]
             details += [f"{verb} from {quote(old)}\n", f"{verb} to {quote(new)}\n"]
@@ -62,19 +63,22 @@ class Header(Struct, frozen=True):
         depth = next(each for each in (strip, self.strip, usual, guess) if each is not None)
         # A prefix may be anything, but an absolute name has none. Of `x.py.orig` and `x.py`, take `x.py`.
         stripped = (name if name.startswith("/") else "/".join(name.split("/")[depth:]) for name in names)
-        path = self._checked(min(stripped, key=lambda name: (name.startswith("/"), len(name)), default=""))
+        path = self._checked(
+            min(stripped, key=lambda name: (name.startswith("/"), len(name)), default=""), prefix
+        )
         if (self.created or self.deleted) and not any(" file mode " in detail for detail in details):
             details = [f"{'new' if self.created else 'deleted'} file mode 100644\n", *details]
-        return Entry(None if self.created else path, None if self.deleted else path, line, details, [])
+        sides = (None if self.created else path, None if self.deleted else path)
+        return Entry(*sides, line, details, [], strip=depth)
 
-    def _checked(self, path: str) -> str:
+    def _checked(self, path: str, prefix: str) -> str:
         parts = [part for part in path.split("/") if part not in ("", ".")]
         if not parts:
             raise UserError(self.place, "cannot tell which file changes", "Check the names and any `-pN`.")
         if path.startswith("/") or any(part.lower() in ("..", ".git") for part in parts):
             fix = "A patch may change only the upstream's own files, by paths from its root."
             raise UserError(self.place, f"the path `{path}` leaves the tree", fix)
-        return "/".join(parts)
+        return posixpath.join(prefix, *parts)
 
 
 def _split(both: str) -> tuple[str, str] | None:

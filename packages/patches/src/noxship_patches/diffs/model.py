@@ -2,9 +2,7 @@
 
 import os
 
-from msgspec import Struct, structs
-
-from noxship_core import Finding
+from msgspec import Struct
 
 
 class Hunk(Struct, frozen=True):
@@ -16,6 +14,8 @@ class Hunk(Struct, frozen=True):
     new_start: int
     lines: list[str]
     """Each with its mark (space, `-`, `+` or `\\`) and its line end."""
+    header: str = ""
+    """Its `@@` line."""
 
     def side(self, marks: str) -> list[str]:
         """The lines with these marks, as they are in the file: `" -"` before the change, `" +"` after it."""
@@ -47,6 +47,8 @@ class Entry(Struct, frozen=True):
     """Git's lines about modes, renames and copies."""
     hunks: list[Hunk]
     binary: str = ""
+    strip: int = 1
+    """How many folders were taken off the paths as written."""
 
     @property
     def path(self) -> str:
@@ -66,6 +68,8 @@ class Patch(Struct, frozen=True):
     entries: list[Entry]
     footer: str
     """The signature of a mail."""
+    between: list[str] = []
+    """The lines of text between its diffs, such as the messages of later mails."""
 
     @property
     def paths(self) -> set[str]:
@@ -96,11 +100,6 @@ def encoded(text: str) -> bytes:
 def printable(text: str) -> str:
     """With escapes for the bytes that are not UTF-8, which a receipt could not hold."""
     return encoded(text).decode(errors="backslashreplace")
-
-
-def printable_finding(finding: Finding) -> Finding:
-    texts = {key: getattr(finding, key) for key in ("id", "place", "message", "mend", "detail")}
-    return structs.replace(finding, **{key: printable(text) for key, text in texts.items()})
 
 
 def split_lines(text: str) -> list[str]:

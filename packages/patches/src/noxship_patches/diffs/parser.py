@@ -14,6 +14,7 @@ from unidiff.errors import UnidiffParseError
 from unidiff.patch import PatchSet
 
 from noxship_core import UserError
+from noxship_core.git import Git
 from noxship_patches.diffs.headers import Header
 from noxship_patches.diffs.model import Entry, Hunk, Patch, decoded, quote, split_lines
 
@@ -28,23 +29,25 @@ _HEADER = re.compile(
 )
 _BINARY = re.compile(r"GIT binary patch\n(?:(?:literal|delta) \d+\n(?:[A-Za-z]\S+\n)+\n?){1,2}")
 _END_OF_MAIL = re.compile(r"-- ?\n(?![-+ @])|From [0-9a-f]{40} |commit [0-9a-f]{40}\b")
+_PROSE = re.compile(r"(?m)^(?!diff -|Index: |===)[^-+ @\\\r\n].*")
 _REDO = "Make the patch again with `git diff --binary`."
 
 
-def read(root: Path, path: str, strip: int | None = None) -> Patch:
+def read(root: Path, path: str, strip: int | None = None, prefix: str = "") -> Patch:
     if (root / path).stat().st_size > MOST_BYTES:
         raise UserError(path, f"is larger than {MOST_BYTES >> 20} MiB", "Split it, or keep a fork instead.")
-    return parse(path, (root / path).read_bytes(), strip)
+    return parse(path, (root / path).read_bytes(), strip, prefix)
 
 
-def parse(path: str, content: bytes, strip: int | None = None) -> Patch:
+def parse(path: str, content: bytes, strip: int | None = None, prefix: str = "") -> Patch:
+    """Each path loses `strip` folders, or as many as its form suggests, and then gains `prefix`."""
     text = _clean(content)
     matches = list(_HEADER.finditer(text))
     if not matches:
         cause = "holds no diff" if text.strip() else "is empty"
         raise UserError(path, cause, "Write it with `git diff` or `diff -u`, or take it out of the series.")
     preamble = text[: matches[0].start()]
-    if stray := re.search(r"(?m)^(@@ -\d|Binary files .* differ$)", preamble):
+    if stray := re.search(r"(?m)^(@@+ -\d|Binary files .* differ$|\*{15}\n\*\*\* \d)", preamble):
         raise _stray(path, preamble.count("\n", 0, stray.start()) + 1, stray[0])
 
     headers, bodies, line = [], [], preamble.count("\n") + 1
@@ -54,11 +57,20 @@ def parse(path: str, content: bytes, strip: int | None = None) -> Patch:
         line += text.count("\n", match.start(), end)
 
     usual = next((header.strip for header in headers if header.strip is not None), None)
-    entries, footer = [], ""
+    entries, between, footer = [], list[str](), ""
     for header, (start, body_start, body) in zip(headers, bodies, strict=True):
-        entry, footer = _body(path, header.entry(start, strip, usual), body_start, body)
+        between += footer.splitlines()
+        entry, footer = _body(path, header.entry(start, strip, usual, prefix), body_start, body)
         entries.append(entry)
-    return Patch(path, re.sub(r"(?m)^(Index: .*\n=+|diff -.*)\n\Z", "", preamble), entries, footer)
+        if not entry.binary:
+            between += _PROSE.findall(body.removesuffix(footer))
+    return Patch(path, re.sub(r"(?m)^(Index: .*\n=+|diff -.*)\n\Z", "", preamble), entries, footer, between)
+
+
+def entries_between(git: Git, before: str, after: str, *globs: str) -> list[Entry]:
+    """The changes from one tree to another."""
+    diff = git.output("diff-tree", "-p", "-M", "--binary", before, after, "--", *globs)
+    return parse("the merged patch", diff, 1).entries if diff else []
 
 
 def _clean(content: bytes) -> str:
@@ -112,7 +124,7 @@ def _hunk(path: str, number: int, start: int, lines: list[str]) -> Hunk:
         # `git apply` would put these lines at the end of the file, and call that a success.
         raise UserError(f"{path}:{start}", "the hunk has no context lines", "Make the patch again with -U3.")
     body = [str(line) for line in hunk if line.line_type]
-    return Hunk(number, start, hunk.source_start, hunk.target_start, body)
+    return Hunk(number, start, hunk.source_start, hunk.target_start, body, header)
 
 
 def _signature(path: str, start: int, lines: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 import posixpath
 from codecs import BOM_UTF8
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,30 @@ from noxship_core.globs import glob_regex
 from noxship_patches.config import Declared
 from noxship_patches.series import quilt_entry
 
+Settings = dict[str, str | list[str]]
 
-def configuration(upstream: Declared, paths: Sequence[str], keys: Mapping[str, str]) -> dict[str, bytes]:
-    """The files to write so that the upstream has these keys, and these patches in this order."""
-    entries, series, root = upstream.config.patches, upstream.series, upstream.project.root
-    changes: dict[str, object] = {k: v for k, v in keys.items() if v != getattr(upstream.config, k)}
-    files = {}
-    if list(paths) != series.paths:
-        if len(entries) == 1 and series.lists:
-            [listing] = series.lists
-            files[listing] = _edited(root / listing, partial(_quilt, posixpath.dirname(listing), paths))
-        elif not (len(entries) == 1 and _finds(entries[0], paths)):
-            changes["patches"] = tomlkit.item(list(paths)).multiline(len(paths) > 1)
-    if changes:
-        files["pyproject.toml"] = _edited(root / "pyproject.toml", partial(_table, upstream.name, changes))
-    return files
+
+def configuration(upstream: Declared, paths: Sequence[str]) -> tuple[dict[str, bytes], Settings]:
+    """The quilt file or the keys to write, so that the upstream has these patches in this order."""
+    entries, series = upstream.config.patches, upstream.series
+    if list(paths) == series.paths or (len(entries) == 1 and not series.lists and _finds(entries[0], paths)):
+        return {}, {}
+    if len(entries) == 1 and series.lists:
+        [listing] = series.lists
+        edit = partial(_quilt, posixpath.dirname(listing), paths)
+        return {listing: _edited(upstream.project.root / listing, edit)}, {}
+    return {}, {"patches": list(paths)}
+
+
+def pyproject_with(upstream: Declared, settings: Settings) -> bytes:
+    def edit(text: str) -> str:
+        document: Any = tomlkit.parse(text)
+        for key, value in settings.items():
+            item = tomlkit.item(value).multiline(len(value) > 1) if isinstance(value, list) else value
+            document["tool"]["noxship"]["upstream"][upstream.name][key] = item
+        return tomlkit.dumps(document)
+
+    return _edited(upstream.project.root / "pyproject.toml", edit)
 
 
 def _finds(glob: str, paths: Sequence[str]) -> bool:
@@ -39,13 +48,6 @@ def _finds(glob: str, paths: Sequence[str]) -> bool:
 def _edited(file: Path, edit: Callable[[str], str]) -> bytes:
     content = file.read_bytes()
     return BOM_UTF8 * content.startswith(BOM_UTF8) + encode_like(edit(read_text(file)), content)
-
-
-def _table(name: str, changes: Mapping[str, object], text: str) -> str:
-    document: Any = tomlkit.parse(text)
-    for key, value in changes.items():
-        document["tool"]["noxship"]["upstream"][name][key] = value
-    return tomlkit.dumps(document)
 
 
 def _quilt(folder: str, paths: Sequence[str], text: str) -> str:

@@ -4,7 +4,8 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from noxship_core import UserError
+from noxship_core import Finding, UserError
+from noxship_core.wording import listing
 from noxship_patches.apply.application import result_of
 from noxship_patches.config import Declared
 from noxship_patches.diffs import parser
@@ -16,40 +17,53 @@ from noxship_patches.sources.store import Store
 
 def patch_files(
     upstream: Declared, store: Store, base: str, commits: Sequence[Commit], refresh: bool
-) -> dict[str, bytes]:
-    """The content of each file that must be written. A commit that has no file yet is given one."""
+) -> tuple[dict[str, bytes], list[Finding]]:
+    """The content of each file that must be written, and warnings. A commit with no file yet is given one."""
     files: dict[str, bytes] = {}
-    before = base
+    before, prefix, warnings = base, upstream.config.prefix, []
     for commit in commits:
-        strip = upstream.series.strips.get(commit.path or "")
-        old = parser.read(upstream.project.root, commit.path, strip) if commit.path else None
+        strip = upstream.series.strips.get(commit.path or "", upstream.config.strip)
+        old = parser.read(upstream.project.root, commit.path, strip, prefix) if commit.path else None
         tree, offsets = result_of(store, before, old) if old else (None, False)
         if not (old and tree == commit.tree and describes(old, commit.message)) or (refresh and offsets):
-            commit.path = commit.path or _new_path(upstream, commit.message, [*files])
-            diffstat = store.git("diff-tree", "-r", "-M", "--stat=72", "--summary", before, commit.tree)
+            path = commit.path = commit.path or _new_path(upstream, commit.message, [*files])
+            sides = _within(upstream, store, before, commit.tree)
+            diffstat = store.git("diff-tree", "-r", "-M", "--stat=72", "--summary", *sides)
             header, footer = header_for(old, commit.message, diffstat), old.footer if old else ""
-            files[commit.path] = encoded(header) + _diff(store, before, commit.tree, strip) + encoded(footer)
-            _check_round_trip(store, before, commit, files[commit.path], strip)
+            files[path] = encoded(header) + _diff(store, sides, strip) + encoded(footer)
+            if _read_back(store, before, files[path], strip, prefix) != commit.tree:
+                fix = "If the commit's message quotes a diff, indent that. Nothing was saved."
+                raise UserError(path, "would not be read back as the commit that it was made from", fix)
+            if old and (text := "\n".join(old.between).strip()):
+                message, fix = "no longer has the text between its diffs", "Put what you need in its header."
+                warnings.append(Finding(f"text-dropped:{path}", path, message, fix, text, warning=True))
         before = commit.tree
-    return files
+    return files, warnings
 
 
-def _diff(store: Store, before: str, after: str, strip: int | None) -> bytes:
+def _within(upstream: Declared, store: Store, before: str, after: str) -> list[str]:
+    """The arguments that compare two trees from the folder `prefix`."""
+    if not (prefix := upstream.config.prefix):
+        return [before, after]
+    if outside := [c.path for c in store.changes(before, after) if not c.path.startswith(f"{prefix}/")]:
+        cause = f"a patch can change only files in `{prefix}`"
+        fix = "Undo the changes to these, or do without `prefix`. Nothing was saved."
+        raise UserError(f"{upstream.place}.prefix", cause, fix, listing(outside))
+    return [f"--relative={prefix}/", before, after]
+
+
+def _diff(store: Store, sides: Sequence[str], strip: int | None) -> bytes:
     depth = 1 if strip is None else strip
     prefixes = (f"--src-prefix={'a/' * depth}", f"--dst-prefix={'b/' * depth}")
-    options = ("-p", "-U3", "-M", "--binary", "--abbrev=12")
-    return store.git.output("diff-tree", *options, *prefixes, before, after)
+    return store.git.output("diff-tree", "-p", "-U3", "-M", "--binary", "--abbrev=12", *prefixes, *sides)
 
 
-def _check_round_trip(store: Store, before: str, commit: Commit, content: bytes, strip: int | None) -> None:
+def _read_back(store: Store, before: str, content: bytes, strip: int | None, prefix: str) -> str | None:
     """A message that quotes a diff would be read back as a part of the patch."""
     try:
-        tree, _ = result_of(store, before, parser.parse(str(commit.path), content, strip))
+        return result_of(store, before, parser.parse("", content, strip, prefix))[0]
     except UserError:
-        tree = None
-    if tree != commit.tree:
-        fix = "If the commit's message quotes a diff, indent that. Nothing was saved."
-        raise UserError(commit.path, "would not be read back as the commit that it was made from", fix)
+        return None
 
 
 def _new_path(upstream: Declared, message: str, taken: Sequence[str]) -> str:

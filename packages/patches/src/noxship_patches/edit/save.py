@@ -1,40 +1,25 @@
 """`patch-save`: the work tree's commits become the series."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from msgspec import Struct
+from collections.abc import Collection, Iterator, Sequence
 
 from noxship_core import Finding, UserError
-from noxship_patches.apply.transaction import Content, replace_files
-from noxship_patches.config import Declared
+from noxship_core.processes import Log
+from noxship_patches.config import Declared, declared
 from noxship_patches.edit.configuration import configuration
 from noxship_patches.edit.export import patch_files
-from noxship_patches.edit.worktree import Commit, State, Upgrade, WorkTree
+from noxship_patches.edit.journal import Changes, State, Upgrade
+from noxship_patches.edit.report import Report
+from noxship_patches.edit.worktree import Commit, WorkTree
+from noxship_patches.sources import pins
 from noxship_patches.sources.pins import Pin
-from noxship_patches.upgrade.merge import FileResult
 
 
-class Saved(Struct):
-    """What a save or an upgrade did."""
-
-    merged: dict[str, list[FileResult]] = {}
-    """How each file fared, by patch."""
-    conflicts: list[Path] = []
-    """While there are any, nothing is written."""
-    waiting: int = 0
-    """The patches after the one that is in conflict."""
-    written: list[str] = []
-    deleted: list[str] = []
-    findings: list[Finding] = []
-
-
-def save(upstream: Declared, refresh: bool) -> Saved:
+def save(upstream: Declared, refresh: bool, log: Log) -> Report:
     work = WorkTree(upstream)
     state = opened(work)
     base, commits = work.commits(state)
     _absorb(work, base, commits)
-    return write(work, base, commits, state.pin, None, refresh)
+    return write(work, base, commits, state.pin, None, refresh, Report(), log)
 
 
 def opened(work: WorkTree) -> State:
@@ -43,7 +28,12 @@ def opened(work: WorkTree) -> State:
         fix = f"Run `{work.upstream.command('patch-edit')}` first."
         raise UserError(work.folder, "is not being edited", fix)
     now = work.hashes()
-    if changed := sorted(path for path in {*now, *state.files} if now.get(path) != state.files.get(path)):
+    changed = sorted(path for path in {*now, *state.files} if now.get(path) != state.files.get(path))
+    if not changed and list(now) != list(state.files):
+        changed = ["the order of the patches"]
+    if work.upstream.config.submodule and not state.upgrade and pins.read(work.upstream) != state.pin:
+        changed.append(work.upstream.config.submodule)
+    if changed:
         cause = "was made from files that have changed since, and saving would undo that"
         fix = "Put them back for now, or take your work out with `git diff` and delete the folder."
         raise UserError(work.folder, cause, fix, "\n".join(changed))
@@ -65,23 +55,51 @@ def _absorb(work: WorkTree, base: str, commits: list[Commit]) -> None:
 
 
 def write(
-    work: WorkTree, base: str, commits: Sequence[Commit], pin: Pin, upgrade: Upgrade | None, refresh: bool
-) -> Saved:
+    work: WorkTree,
+    base: str,
+    commits: Sequence[Commit],
+    pin: Pin,
+    upgrade: Upgrade | None,
+    refresh: bool,
+    report: Report,
+    log: Log,
+) -> Report:
     """Patches, configuration and lock change together. A patch that no longer changes anything is dropped."""
-    upstream, project = work.upstream, work.upstream.project
+    upstream, config = work.upstream, work.upstream.config
     befores = [base, *(commit.tree for commit in commits)]
     commits = [commit for commit, before in zip(commits, befores, strict=False) if commit.tree != before]
-    files = patch_files(upstream, work.store, base, commits, refresh)
+    files, warnings = patch_files(upstream, work.store, base, commits, refresh)
     paths = [str(commit.path) for commit in commits]
-    keys = {}
+    report.deleted = [path for path in upstream.series.paths if path not in paths]
+    report.findings += [*warnings, *_shared(upstream, files, report.deleted, upgrade), *work.left_out()]
+    quilt, settings = configuration(upstream, paths)
+    files, gitlink = files | quilt, ""
     if upgrade:
         pin = upgrade.pin
-        keys = {"pypi": pin.pypi, "rev": pin.rev, "version": upgrade.version}
-        files[upstream.lock_file] = pin.text().encode()
-    files |= configuration(upstream, paths, keys)
-    deleted = [path for path in upstream.series.paths if path not in paths]
+        keys = {"pypi": pin.pypi, "rev": pin.rev if config.git else "", "version": upgrade.version}
+        settings |= {key: value for key, value in keys.items() if value != getattr(config, key)}
+        if config.submodule:
+            gitlink = pin.commit
+        else:
+            files[upstream.lock_file] = pin.text().encode()
+    report.written = [*files, *["pyproject.toml"] * bool(settings), *[config.submodule] * bool(gitlink)]
+    changes = Changes({**dict.fromkeys(report.deleted), **files}, settings, gitlink)
+    work.switch(base, commits, pin, log, changes=changes, report=report)
+    return report
 
-    contents = {path: Content(data) for path, data in files.items()}
-    replace_files(project.root, {**dict.fromkeys(deleted), **contents}, project.state / "staging")
-    WorkTree(upstream.reloaded()).check_out(base, commits, pin)
-    return Saved(written=list(files), deleted=deleted)
+
+def _shared(
+    upstream: Declared, written: Collection[str], deleted: Collection[str], upgrade: Upgrade | None
+) -> Iterator[Finding]:
+    """A file may be in two series. An edit reaches both; an upgrade or a deletion breaks the other."""
+    for other in declared(upstream.project):
+        for path in other.series.paths if other.name != upstream.name else ():
+            message = f"is also in the series of `{other.name}`"
+            if path in deleted or (upgrade and path in written):
+                cause = (
+                    f"{message}, so it cannot be {'deleted' if path in deleted else 'upgraded'} for one alone"
+                )
+                raise UserError(path, cause, f"Give `{other.name}` a copy of its own. Nothing was saved.")
+            if path in written:
+                fix = f"Check it there with `{other.command('patches')}`."
+                yield Finding(f"shared-patch:{path}", path, message, fix, warning=True)

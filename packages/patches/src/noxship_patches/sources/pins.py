@@ -9,6 +9,7 @@ import msgspec
 from noxship_core import Finding, UserError
 from noxship_core.config import Table, decode, read_toml
 from noxship_patches.config import Declared
+from noxship_patches.sources import submodule
 
 
 class Pin(Table, omit_defaults=True):
@@ -23,7 +24,9 @@ class Pin(Table, omit_defaults=True):
     def __post_init__(self) -> None:
         hashes = [re.fullmatch("[0-9a-f]{64}", sha256) for sha256 in self.wheels.values()]
         names = [re.fullmatch(r"[\w.!+]+(-[\w.!+]+){4,5}\.whl", name) for name in self.wheels]
-        if not (re.fullmatch("[0-9a-f]{40}", self.commit) or (hashes and all(hashes) and all(names))):
+        if not (
+            re.fullmatch("[0-9a-f]{40}", self.commit) or (self.version and hashes and all(hashes + names))
+        ):
             raise ValueError("it holds no commit and no wheel")
 
     @property
@@ -44,11 +47,18 @@ class Pin(Table, omit_defaults=True):
     def text(self) -> str:
         import tomlkit
 
-        return f"# Written by `nox -s lock`.\n{tomlkit.dumps(msgspec.to_builtins(self))}"
+        # The wheels come first, so that a lock which was cut between two lines is seen to be damaged.
+        fields = msgspec.to_builtins(self)
+        wheels = fields.pop("wheels", {})
+        lines = (f"wheels.{tomlkit.dumps({name: sha256})}" for name, sha256 in wheels.items())
+        return f"# Written by `nox -s lock`.\n{''.join(lines)}{tomlkit.dumps(fields)}"
 
 
 def read(upstream: Declared) -> Pin | None:
     """The lock, current or not. None if it is missing or damaged."""
+    if upstream.config.submodule:
+        commit = submodule.gitlink(upstream)
+        return Pin(rev=commit, commit=commit) if commit else None
     try:
         return decode(read_toml(upstream.project.root / upstream.lock_file), Pin, upstream.lock_file)
     except UserError:
@@ -57,6 +67,8 @@ def read(upstream: Declared) -> Pin | None:
 
 def staleness(upstream: Declared) -> Finding | None:
     pin, config = read(upstream), upstream.config
+    if config.submodule:
+        return None if pin else Finding.of(f"no-submodule:{upstream.name}", submodule.unknown(upstream))
     fix = f"Run `{upstream.project.command('lock')}`."
     if pin is None:
         message = "is damaged" if (upstream.project.root / upstream.lock_file).exists() else "is missing"
@@ -83,3 +95,9 @@ def names_of(upstream: Declared, pin: Pin) -> dict[str, str]:
     version = pin.version or upstream.config.version or (tagged[1] if tagged else "")
     names = {"commit": pin.commit, "rev": pin.rev, "version": version}
     return {key: value for key, value in names.items() if value}
+
+
+def tag_of(upstream: Declared, pin: Pin) -> str:
+    """What a build that takes its version from git should find on the tree."""
+    version = names_of(upstream, pin).get("version")
+    return "" if not version else pin.rev if pin.rev.endswith(version) else f"v{version}"

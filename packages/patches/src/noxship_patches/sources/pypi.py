@@ -25,8 +25,9 @@ def resolve(upstream: Declared, log: Log) -> Pin:
     log.progress(f"looking up {requirement}")
     package: dict[str, Any] = {}
     for python in pythons:
-        package = _package(upstream, python, log) or package
-        if wheels := _choose(package.get("wheels", []), python):
+        package = _package(upstream, requirement, python, log) or package
+        if chosen := _choose(package.get("wheels", []), python):
+            wheels = {name: _sha256(upstream, wheel, python, log) for name, wheel in chosen.items()}
             python = "" if all(name.endswith("-none-any.whl") for name in wheels) else python
             return Pin(pypi=requirement, python=python, version=package["version"], wheels=wheels)
     if not package:
@@ -46,10 +47,10 @@ def tree(upstream: Declared, pin: Pin, store: Store, log: Log) -> str:
     return store.nested(files, upstream.config.root)
 
 
-def _package(upstream: Declared, python: str, log: Log) -> dict[str, Any] | None:
+def _package(upstream: Declared, requirement: str, python: str, log: Log) -> dict[str, Any] | None:
     """The release's entry in a pylock.toml, which lists its wheels for every platform."""
-    with Store.cached(upstream.name).scratch() as scratch:
-        (wanted := scratch / "wanted.in").write_text(upstream.config.pypi)
+    with Store.cached(upstream.name, log).scratch() as scratch:
+        (wanted := scratch / "wanted.in").write_text(requirement)
         command = [uv(), "pip", "compile", str(wanted), "--format=pylock.toml", "--universal", "--no-header"]
         command += [*_OPTIONS, f"--python-version={python}"]
         done = log.run(command, cwd=upstream.project.root, capture=True)
@@ -57,30 +58,41 @@ def _package(upstream: Declared, python: str, log: Log) -> dict[str, Any] | None
     return packages[0] if packages else None
 
 
-def _choose(wheels: list[dict[str, Any]], python: str) -> dict[str, str]:
+def _choose(wheels: list[dict[str, Any]], python: str) -> dict[str, dict[str, Any]]:
     """For each architecture, the wheel that an installer would take on a recent Linux."""
     from packaging import tags
     from packaging.utils import parse_wheel_filename
 
-    hashes = {}
-    for wheel in wheels:
-        name = wheel.get("name") or Path(unquote(urlsplit(wheel.get("url") or wheel["path"]).path)).name
-        if sha256 := wheel.get("hashes", {}).get("sha256"):
-            hashes[name] = sha256
-
+    urls = (unquote(urlsplit(wheel.get("url") or wheel["path"]).path) for wheel in wheels)
+    by_name = {wheel.get("name") or Path(url).name: wheel for wheel, url in zip(wheels, urls, strict=True)}
     version, interpreter = (3, int(python[2:])), f"cp{python.replace('.', '')}"
     chosen = {}
     for machine in ARCHITECTURES:
         systems = [f"manylinux_2_{glibc}" for glibc in range(NEWEST_GLIBC, 4, -1)]
-        platforms = [f"{each}_{machine}" for each in (*systems, "manylinux2014", "manylinux1", "linux")]
+        platforms = [
+            f"{each}_{machine}"
+            for each in (*systems, "manylinux2014", "manylinux2010", "manylinux1", "linux")
+        ]
         accepted = [
             *tags.cpython_tags(version, [interpreter], platforms),
             *tags.compatible_tags(version, interpreter, platforms),
         ]
-        offered = {tag: name for name in sorted(hashes) for tag in parse_wheel_filename(name)[3]}
+        offered = {tag: name for name in sorted(by_name) for tag in parse_wheel_filename(name)[3]}
         if best := next(filter(None, map(offered.get, accepted)), None):
-            chosen[best] = hashes[best]
+            chosen[best] = by_name[best]
     return chosen
+
+
+def _sha256(upstream: Declared, wheel: dict[str, Any], python: str, log: Log) -> str:
+    """Some indexes give only MD5, or no hash. Asked for the file by its address, uv works one out."""
+    if "sha256" not in wheel.get("hashes", {}):
+        address = wheel.get("url") or (upstream.project.root / wheel["path"]).as_uri()
+        wheel = (_package(upstream, f"{upstream.config.package} @ {address}", python, log) or {}).get(
+            "archive", {}
+        )
+    if not (sha256 := wheel.get("hashes", {}).get("sha256")):
+        raise log.error(f"{upstream.place}.pypi", "uv cannot hash its wheel", "Check the index.")
+    return str(sha256)
 
 
 def _unpack(upstream: Declared, pin: Pin, scratch: Path, log: Log) -> Path:

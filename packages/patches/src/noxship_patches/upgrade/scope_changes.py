@@ -44,9 +44,7 @@ def scope_changes(store: Store, name: str, old: tuple[str, str], new: tuple[str,
 
 def _lines(store: Store, before: str, after: str) -> Iterator[Line]:
     """Files that cannot be parsed, such as those in conflict, yield none."""
-    globs = [f"*{suffix}" for suffix in PYTHON]
-    diff = store.git.output("diff-tree", "-p", "-U1", "-M", "--text", before, after, "--", *globs)
-    entries = parser.parse("the merged patch", diff, 1).entries if diff else []
+    entries = parser.entries_between(store.git, before, after, *(f"*{suffix}" for suffix in PYTHON))
     for mark, tree in (("-", before), ("+", after)):
         files = store.git.files(tree)
         paths = [(entry.old if mark == "-" else entry.new) or "" for entry in entries]

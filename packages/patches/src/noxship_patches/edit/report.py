@@ -1,0 +1,57 @@
+"""What a save, an upgrade or a forecast has to tell the user."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from noxship_core import Finding
+
+HunkResult = Literal["carried", "changed", "adopted", "lost"]
+
+
+class FileResult(Struct, frozen=True):
+    path: str
+    home: str
+    """The file's path in the new upstream."""
+    result: str
+
+    @property
+    def shown(self) -> str:
+        return self.path if self.home == self.path else f"{self.path} -> {self.home}"
+
+
+class Note(Struct, frozen=True):
+    """Something known about one place in a file."""
+
+    path: str
+    line: int
+    lines: list[str]
+
+
+class LedgerEntry(Struct, frozen=True):
+    """What became of one old hunk."""
+
+    patch: str
+    line: int
+    file: str
+    result: HunkResult
+    missing: list[str] = []
+    """Its lines, with their marks, that neither the new series nor the new upstream has."""
+
+
+class Report(Struct):
+    merged: dict[str, list[FileResult]] = {}
+    """The result for each file, by patch."""
+    resolved: list[Note] = []
+    """The conflicts that needed no one."""
+    conflicts: list[Note] = []
+    """The others, with help. While there are any, nothing is written."""
+    waiting: int = 0
+    """The patches after the one that is in conflict."""
+    written: list[str] = []
+    deleted: list[str] = []
+    upgraded: bool = False
+    ledger: list[LedgerEntry] = []
+    old_version: list[Note] = []
+    """Where the project still names the old version or commit."""
+    findings: list[Finding] = []
