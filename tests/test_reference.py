@@ -18,7 +18,7 @@ from noxship_guard.config import Pin
 from noxship_parity.config import Check
 from noxship_patches.config import UpstreamConfig
 from noxship_release.config import ReleaseConfig
-from noxship_testing.config import SuiteConfig
+from noxship_testing.config import LintConfig, SuiteConfig
 
 ROOT = Path(__file__).parent.parent
 SESSIONS = sessions.of(Plan(KINDS, []))
@@ -27,6 +27,7 @@ STRUCTS = {
     "env.NAME": EnvConfig,
     "env.NAME.build": Build,
     "test.NAME": SuiteConfig,
+    "lint": LintConfig,
     "parallel.NAME": Check,
     "pin": Pin,
     "waive": Waiver,

@@ -159,3 +159,19 @@ def test_the_fingerprint_follows_the_last_release_and_not_head(released):
     assert facts(released) == before
     released.git("tag", "v1.1")
     assert facts(released) != before
+
+
+@pytest.mark.parametrize("terms", [400, 5000])
+def test_a_file_too_deep_to_compare_is_named_and_the_others_are_compared(released, guard, terms):
+    deep = f"assert {' + '.join(['x'] * terms)} < "
+    released.write({"deep.py": f"{deep}1"}).commit()
+    bound, refused = guard(released.write({"deep.py": f"{deep}2"} | train(1)), "--since", "HEAD").findings
+    assert bound.id.startswith("bound:")
+    assert (refused.place, refused.warning, "100 levels" in refused.message) == ("deep.py", False, True)
+
+
+def test_a_removed_assertion_is_a_warning(repo, guard):
+    repo.write({"a.py": "def f(x):\n    log(x.kl)\n    assert x.kl < 0.1"}).commit()
+    result = guard(repo.write({"a.py": "def f(x):\n    log(x.kl)"}), "--since", "HEAD")
+    assert [(f.warning, f.before) for f in result.findings] == [(True, "x.kl < 0.1")]
+    assert result.summary == "no weaker check since HEAD, 1 warning"

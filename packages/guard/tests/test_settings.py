@@ -151,3 +151,114 @@ def test_a_narrower_check_of_a_trainer_is_reported(repo, guard, old, new, keys):
     repo.write({"pyproject.toml": TRAINER}).commit()
     findings = guard(repo.write({"pyproject.toml": TRAINER.replace(old, new)}), "--since", "HEAD").findings
     assert sorted(finding.id.split(":")[1] for finding in findings) == [f"parallel.own.{key}" for key in keys]
+
+
+HOOKS = "repos: [{repo: local, hooks: [{id: a}, {id: b}]}]"
+LINT = ".pre-commit-config.yaml"
+OWN = "import noxship\n{}\nnoxship.register(steps={})"
+DOCS = "[noxship.SessionStep('docs')]"
+EACH = "[noxship.SessionStep(name) for name in NAMES]"
+
+
+def tables(text):
+    return {"pyproject.toml": f"[tool.noxship]\n{text}"}
+
+
+def noxfile(steps, above=""):
+    return {"noxfile.py": OWN.format(above, steps)}
+
+
+def addopts(text, file="pyproject.toml"):
+    head = {"pyproject.toml": "[tool.noxship]\n[tool.pytest.ini_options]", "setup.cfg": "[tool:pytest]"}
+    return {file: f"{head.get(file, '[pytest]')}\n{text}"}
+
+
+@pytest.fixture
+def lost(repo, guard):
+    """What guard reports between two sets of files, as the names in its ids."""
+
+    def run(before, after):
+        repo.write({"tests/test_a.py": "def test_a(): ...", "tests/b/test_b.py": ""} | before).commit()
+        findings = guard(repo.write(after), "--since", "HEAD").findings
+        assert all(f"before: {f.before}\nafter:  {f.after}\n" in f.detail for f in findings)
+        return [finding.id.split(":")[1] for finding in findings]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "names"),
+    [
+        ({LINT: HOOKS}, {LINT: None}, ["lint"]),
+        ({LINT: HOOKS}, {LINT: HOOKS.replace(", {id: b}", "")}, ["lint.hooks"]),
+        ({LINT: HOOKS}, {LINT: HOOKS.replace("b}", "b, stages: [manual]}")}, ["lint.hooks"]),
+        ({LINT: HOOKS}, {LINT: HOOKS.replace("id: b", "id: c")}, []),
+        (noxfile(DOCS), noxfile("[]"), ["session.docs"]),
+        (noxfile(DOCS), noxfile(DOCS.replace("docs", "audit")), ["session.docs"]),
+        (noxfile("STEPS", f"STEPS = {DOCS}"), noxfile("()", f"STEPS = {DOCS}"), ["session.docs"]),
+        (noxfile(EACH, "NAMES = ['a', 'b']"), noxfile(EACH, "NAMES = ['a']"), ["session.b"]),
+        (noxfile(DOCS), noxfile(EACH, "NAMES = ['docs']"), []),
+        (tables("env.gpu = {}"), tables("env.gpu.release = false"), ["env.gpu"]),
+        (tables("env.gpu = {}"), tables("env.cuda = {}"), []),
+        (tables("upstream.a.git = 'x'"), tables(""), ["upstream.a"]),
+        (tables("upstream.a.git = 'x'"), tables("upstream.b.git = 'x'"), []),
+        (tables("test.b.paths = ['tests/b']"), tables("") | {"tests/b/test_b.py": None}, ["test.b"]),
+        (tables("test.b.paths = ['tests/b']"), tables(""), []),
+    ],
+)
+def test_a_step_of_any_kind_that_leaves_the_release(lost, before, after, names):
+    assert lost(before, after) == names
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "narrower"),
+    [
+        ({}, tables("test.root.variables.PYTEST_ADDOPTS = \"-k 'not slow'\""), True),
+        ({}, tables("test.root.variables.PYTEST_ADDOPTS = '-x --durations=5'"), False),
+        ({}, tables("test.root.arguments = ['-xk', 'fast']"), True),
+        ({}, tables("test.root.arguments = ['-o', 'python_files=test_a.py']"), True),
+        ({}, addopts("addopts = ['-m', 'not slow']"), True),
+        ({}, addopts("addopts = --deselect tests/test_a.py::test_a", "pytest.ini"), True),
+        ({}, addopts("addopts = --ignore=tests/b", "setup.cfg"), True),
+        ({}, addopts("addopts = --ignore=elsewhere", "tox.ini"), False),
+        ({}, addopts("norecursedirs = b", "tests/pytest.ini"), True),
+        ({}, addopts("python_files = ['test_a.py']"), True),
+        (tables("test.root.markers = 'not a and not b'"), tables("test.root.markers = 'not b'"), False),
+        (tables("test.root.markers = 'not a'"), tables("test.root.markers = 'not (a or b)'"), True),
+        (tables("test.root.markers = 'not a'"), addopts("addopts = '-m \"not a\"'"), False),
+    ],
+)
+def test_each_way_to_have_pytest_run_less(lost, before, after, narrower):
+    assert lost(before, after) == ["test.root"] * narrower
+
+
+SKIPIF = "import os, pytest\n{}\n@pytest.mark.skipif({}, reason='')\ndef test_a(): ..."
+HOOK = "def pytest_collection_modifyitems(items):\n  if os.getenv('X') == '1':\n    return\n  f()"
+
+
+@pytest.mark.parametrize("table", ["test.root", "env.default"])
+@pytest.mark.parametrize(
+    ("files", "skips_when_set"),
+    [
+        ({"tests/test_a.py": SKIPIF.format("", "'X' in os.environ")}, True),
+        ({"tests/test_a.py": SKIPIF.format("ON = os.environ.get('X', '0') == '1'", "not ON")}, False),
+        ({"tests/test_a.py": "def test_a():\n    if int(os.getenv('X', 0)):\n        pytest.skip()"}, True),
+        ({"tests/conftest.py": HOOK}, False),
+    ],
+)
+def test_a_variable_that_a_skip_reads(lost, table, files, skips_when_set):
+    unset, given = tables(f"{table}.variables.Y = '1'"), tables(f"{table}.variables.X = '1'")
+    assert lost(files | unset, given) == ["test.root"] * skips_when_set
+    assert lost(files | given, unset) == ["test.root"] * (not skips_when_set)
+
+
+def test_probes_are_narrowed_by_variables_too(after_edit):
+    [finding] = after_edit('["probes"]', '["probes"], variables = { PYTEST_ADDOPTS = "-k a" }')
+    assert (finding.id.split(":")[1], finding.after) == ("upstream.trainer.probes", "run only with -k a")
+
+
+def test_hooks_above_the_project_may_not_leave_either(make_repo, guard):
+    outer = make_repo("outer").write({"sub/pyproject.toml": "[tool.noxship]", LINT: HOOKS})
+    outer.commit()
+    [finding] = guard(type(outer)(outer.write({LINT: None}).root / "sub"), "--since", "HEAD").findings
+    assert (finding.place, finding.after) == (f"../{LINT}", "not part of a release")

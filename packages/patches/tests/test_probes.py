@@ -65,3 +65,10 @@ def test_a_pytest_that_never_reaches_the_probe_proves_nothing(probe):
     [finding] = probe(conftest="import lib.new\n", test_needed=NEEDED).findings
 
     assert finding.message == "pytest ended with status 4 on the pristine tree"
+
+
+def test_a_probe_that_ends_pytest_early_is_no_pass(probe):
+    leaving = "import pytest\n\ndef test_z():\n    pytest.exit('', 0)\n"
+    [finding] = probe(test_needed=NEEDED, test_z=leaving).findings
+
+    assert finding.message == "pytest ended with status 0 in probes/test_z.py::test_z on the patched tree"

@@ -1,14 +1,17 @@
 """Real pytest and pre-commit, with the interpreter of these tests as the environment."""
 
+import subprocess
 import sys
+import time
 
 import msgspec
 import pytest
 
 import noxship_testing
 from noxship_core import Environment, Project, Receipt, Result, UserError
+from noxship_core.processes import Log, child
 from noxship_core.snapshot import Snapshot
-from noxship_testing import suites
+from noxship_testing import lint, suites
 from noxship_testing.imports import undeclared_imports
 
 PASSING = "def test_it():\n    assert True\n"
@@ -202,3 +205,107 @@ def test_pytest_settings_above_the_project_count(repo):
     before = step.facts()
     repo.write({"pytest.ini": "[pytest]"})
     assert step.facts().keys() - before.keys() == {"../pytest.ini"}
+
+
+ISOLATED = "paths = ['tests']\nisolate = true"
+LATER = "\ndef test_later():\n    assert False\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        (
+            {"test_b.py": f"import os\ndef test_b():\n    os._exit(0){LATER}"},
+            "test_b.py::test_b, and 2 tests",
+        ),
+        ({"test_b.py": f"import pytest\ndef test_b():\n    pytest.exit('', 0){LATER}"}, "2 tests got no"),
+        (
+            {"test_b.py": "import os\ndef test_b():\n    os.kill(os.getpid(), 9)"},
+            "signal 9 in tests/b/test_b.py",
+        ),
+        ({"test_b.py": f"import os\nos._exit(0){LATER}"}, "while collecting tests/b/test_b.py"),
+        ({"test_b.py": LATER, "conftest.py": "import os\nos._exit(0)"}, "status 0 too early"),
+        ({"test_b.py": LATER, "conftest.py": "def pytest_runtestloop():\n    return True"}, "1 test got no"),
+        (
+            {"test_b.py": "import os\ndef test_b(request):\n    request.addfinalizer(lambda: os._exit(0))"},
+            "::test_b",
+        ),
+    ],
+)
+def test_every_collected_test_needs_an_outcome(repo, files, said):
+    files = {"tests/a_test.py": PASSING} | {f"tests/b/{name}": text for name, text in files.items()}
+    result = run(unit(repo, files, ISOLATED))
+    [finding] = result.findings
+    assert (said in finding.message, finding.waivable, result.counts["passed"]) == (True, False, 1), finding
+
+
+def test_a_failure_counts_whatever_the_exit_status(repo):
+    conftest = "import os\ndef pytest_sessionfinish():\n    os._exit(0)"
+    assert ids(run(unit(repo, {"tests/conftest.py": conftest, "tests/test_a.py": LATER}))) == [
+        "failed:tests/test_a.py::test_later"
+    ]
+
+
+def test_a_timeout_names_the_test_and_its_line(repo, monkeypatch):
+    """The limit starts when the test does, however long this machine takes to get there."""
+    hanging = "import time\ndef test_stuck():\n    open('begun', 'w'), time.sleep(600)\n"
+
+    def time_out(log, command, *, cwd, env, timeout):
+        with child(command, cwd=cwd, env=env) as process:
+            while process.poll() is None and not (cwd / "begun").exists():
+                time.sleep(0.05)
+        raise subprocess.TimeoutExpired(command, timeout)
+
+    monkeypatch.setattr(Log, "run", time_out)
+    result = run(unit(repo, {"tests/test_a.py": PASSING, "tests/test_b.py": hanging}))
+    [finding] = result.findings
+    assert finding.message == "the suite ran past its 1800 s in tests/test_b.py::test_stuck"
+    assert (result.summary, "line 3 in test_stuck" in finding.detail) == ("1 passed, 1 unfinished", True)
+
+
+@pytest.mark.parametrize("plugin", ["rerunfailures", "xdist"])
+def test_a_pass_on_a_rerun_is_a_warning(repo, plugin):
+    flaky = "import pytest\nR = [1, 0]\n@pytest.mark.flaky(reruns=3)\ndef test_b():\n    assert R.pop()"
+    toml = "paths = ['tests']\n" + "arguments = ['-n1']" * (plugin == "xdist")
+    result = run(unit(repo, {"tests/test_a.py": PASSING, "tests/test_b.py": flaky}, toml))
+    assert (result.summary, ids(result)) == ("2 passed", ["rerun:tests/test_b.py::test_b"])
+    assert result.findings[0].warning
+
+
+def hooks(repo, monkeypatch, *entries):
+    monkeypatch.setenv("PRE_COMMIT_HOME", str(repo.root / ".nox" / "pre-commit"))
+    repo.write(
+        {".pre-commit-config.yaml": f"repos: [{{repo: local, hooks: [{', '.join(entries)}]}}]"}
+    ).commit()
+
+
+TODO = "{id: todo, name: todo, entry: TODO, language: pygrep, types: [python]}"
+
+
+def test_a_skipped_hook_leaves_its_reason(repo, monkeypatch):
+    hooks(repo, monkeypatch, TODO, "{id: branch, name: b, entry: never, language: fail, always_run: true}")
+    result = run(repo.configure("[tool.noxship.lint]\nskip = { branch = 'Made on main' }"), "lint")
+    assert (result.findings, result.evidence) == ([], {"skipped the hook branch": "Made on main"})
+    with pytest.raises(UserError, match="Did you mean `branch`"):
+        run(repo.write({"pyproject.toml": "[tool.noxship.lint]\nskip = { brnch = 'x' }"}), "lint")
+    with pytest.raises(UserError, match="needs a reason"):
+        run(repo.write({"pyproject.toml": "[tool.noxship.lint]\nskip = { branch = ' ' }"}), "lint")
+
+
+def test_the_hooks_above_a_project_lint_its_files_alone(repo, monkeypatch):
+    repo.write({"sub/pyproject.toml": "[tool.noxship]", "sub/a.py": "# TODO", "b.py": "# TODO"})
+    hooks(repo, monkeypatch, TODO)
+    inner = type(repo)(repo.root / "sub")
+    [finding] = run(inner, "lint").findings
+    assert ("sub/a.py" in finding.detail, "b.py" in finding.detail) == (True, False)
+    [step] = noxship_testing.LINT.steps(inner.project())
+    before = step.facts()
+    inner.write({"a.py": ""})
+    assert step.facts() == before
+    repo.write({"b.py": ""})
+    assert step.facts() != before
+
+
+def test_what_a_hook_prints_is_not_taken_for_a_verdict():
+    said = ["- hook id: a", "." * 1_000_000, "step 1.Failed"]
+    assert lint._verdicts("\n".join(["a.....Failed", *said, "b.....Passed"])) == (1, [("a", said)])

@@ -3,19 +3,13 @@
 A loss's `before` and `after` are hashed into its finding's id, so rewording them voids users' waivers.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 
 from noxship_core.globs import covered
-
-TEST_NAMES = ("test_*.py", "*_test.py")
-"""pytest's default for `python_files`."""
-
-_FILTER = re.compile(r"(?:^| )(-k|-m|--deselect|--ignore|--ignore-glob)[ =]?(.*?)(?= -|$)")
 
 
 class Loss(NamedTuple):
@@ -90,11 +84,6 @@ def is_named(path: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatch(f"/{path}", f"*/{p}") if "/" in p else fnmatch(name, p) for p in patterns)
 
 
-def pytest_filters(arguments: Sequence[str]) -> tuple[str, ...]:
-    """Those of pytest's arguments that leave tests out."""
-    return tuple(f"{option} {value}" for option, value in _FILTER.findall(" ".join(arguments)))
-
-
 class Demand(Struct, frozen=True):
     """One step that a release must pass. State none for a step with `release = false`."""
 
@@ -102,8 +91,12 @@ class Demand(Struct, frozen=True):
     """Its table below `tool.noxship`, such as `parallel.qwen`."""
     terms: dict[str, Term] = {}
     """By their keys within the table."""
-    tests: tuple[Tests, ...] = ()
+    tests: Tests | None = None
     subject: Any = None
     """What it checks, such as its command. A new step with the same subject is this one, renamed."""
     file: str = "pyproject.toml"
     """The file that makes it a step."""
+    variables: dict[str, str] = {}
+    """Those that it sets. They count where a test's skip reads them."""
+    runs_in: str = ""
+    """The key of its environment, whose variables it gets too."""

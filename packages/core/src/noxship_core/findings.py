@@ -30,7 +30,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """For a finding made before the steps run: the step whose skip turns it into a warning."""
     before: str = ""
     after: str = ""
-    """The value that changed, for the record of a waiver."""
+    """For a check that got weaker: what it was, and what it is. The tag records both with a waiver."""
 
     @classmethod
     def of(cls, id: str, error: UserError, *, warning: bool = False) -> "Finding":

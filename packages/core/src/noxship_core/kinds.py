@@ -68,14 +68,23 @@ class StepKind(Struct, frozen=True, kw_only=True):
     """Renews its locks, and returns the paths that changed."""
     placeholders: Callable[[Project], Mapping[str, str]] = lambda project: {}
     """What its locks say, by name, for pins and commands."""
+    hook_variables: Callable[[Project], Mapping[str, str]] = lambda project: {}
+    """Variables for git's hooks in the release commit."""
     preflight: Callable[[Project], Iterable[Finding]] = lambda project: ()
     """What a release should know before any step runs."""
-    demands: Callable[[Project], list[Demand]] = lambda project: []
-    """What its steps must check. `guard` asks a past commit too, so read through `project.reader`."""
+    demands: Callable[[Project], list[Demand]] | None = None
+    """What its steps must check. `guard` asks a past commit too, so read through `project.reader`.
+    Without it, a kind demands its steps by name."""
     series: Callable[[Project, str, Log], Series] | None = None
     """For the kind that applies patches: an upstream's series, by its name."""
     sections: Callable[[Receipt], Iterable[Section]] = lambda receipt: ()
     """What the evidence page shows of one of its steps."""
+
+    def demanded(self, project: Project) -> list[Demand]:
+        if self.demands:
+            return self.demands(project)
+        names = dict.fromkeys(self.short_name(step.name) for step in self.steps(project) if step.release)
+        return [Demand(f"{self.name}.{name}" if name else self.name) for name in names]
 
     def step_name(self, name: str) -> str:
         """`env-cpu` for `cpu`."""

@@ -77,6 +77,13 @@ class Project:
             (folder / ".gitignore").write_text("*\n")
         return folder
 
+    @cached_property
+    def folders_above(self) -> list[str]:
+        """`../`, `../../` and so on, for a project that lies below its repository's root."""
+        folders = enumerate([self.root, *self.root.parents])
+        depth = next((n for n, folder in folders if (folder / ".git").exists()), 0)
+        return ["../" * up for up in range(1, depth + 1)]
+
     def log_file(self, name: str) -> Path:
         return self.state / "logs" / f"{name}.log"
 

@@ -19,7 +19,7 @@ class Disk:
         self.root = root
 
     def is_file(self, path: str) -> bool:
-        return (self.root / path).is_file()
+        return os.path.isfile(f"{self.root}/{path}")  # noqa: PTH113 (Path is slow, and this is called often)
 
     def text(self, path: str) -> str:
         return read_text(self.root / path)
@@ -56,10 +56,14 @@ class Commit:
             self._contents.update(zip(wanted, contents, strict=True))
 
     def read(self, path: str) -> bytes:
+        if path.startswith("../"):
+            return self.git.run("cat-file", "blob", f"{self.commit}:{path}").stdout
         self.load([path])
         return self._contents.get(path, b"")
 
     def is_file(self, path: str) -> bool:
+        if path.startswith("../"):  # Some tools look for their settings above the project.
+            return self.git.ask("cat-file", "-t", f"{self.commit}:{path}") == "blob"
         return path in self.blobs
 
     def text(self, path: str) -> str:

@@ -9,8 +9,10 @@ from pathlib import Path
 import msgspec
 
 from noxship_core import Finding, Project, Result, Run, Step, Upstream
+from noxship_core.demands import Demand
 from noxship_core.kinds import LockRun, StepKind
 from noxship_core.processes import Log
+from noxship_envs.config import EnvConfig
 from noxship_envs.declaration import Declaration, declarations
 
 __all__ = ["ENV", "activation_script", "lock", "stale_locks", "steps"]
@@ -61,6 +63,11 @@ def activation_script(project: Project, name: str) -> Path:
     return Layout.of(project, name).activation
 
 
+def _demands(project: Project) -> list[Demand]:
+    configs = {"default": EnvConfig(), **project.tables("env", EnvConfig)}.items()
+    return [Demand(f"env.{name}", subject=c, variables=c.variables) for name, c in configs if c.release]
+
+
 def _lock(run: LockRun) -> list[str]:
     chosen = (each for each in declarations(run.project) if not run.only or each.name in run.only)
     receipts = run.receipts({f"patches-{name}" for each in chosen for name in each.upstreams})
@@ -102,4 +109,5 @@ ENV = StepKind(
     on_demand=True,
     lock=_lock,
     preflight=stale_locks,
+    demands=_demands,
 )

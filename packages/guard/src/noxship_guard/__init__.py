@@ -42,7 +42,7 @@ def _facts(project: Project, placeholders: Placeholders) -> dict[str, object]:
     return {
         "the last release": release and release.commit,
         "what the locks pin": locked,
-        "what a release demands": [kind.demands(project) for kind in project.kinds],
+        "what a release demands": [kind.demanded(project) for kind in project.kinds],
     }
 
 
@@ -59,5 +59,6 @@ GUARD = StepKind(
     tables=("pin",),
     options=(Option("--since", "REF", "compare with REF, not with the last release"),),
     reviews_waivers=True,
+    demands=lambda project: [],
     lock=lambda run: rewrite_pins(run.project, run.project.placeholders),
 )

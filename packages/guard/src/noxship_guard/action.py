@@ -29,8 +29,11 @@ def guard(run: Run, placeholders: Placeholders) -> Result:
     if edited := list(edited_frozen_files(project, base, old, new)):
         parts.append(f"{_count(edited, 'frozen file')} changed")
     with _no_collection():
-        weakened = list(weaker_checks(project, base, old, new))
-    summary = ", ".join([f"{_count(weakened, 'weaker check')} since {base.name}", *parts])
+        weakened = weaker_checks(project, base, old, new)
+    if doubts := [finding for finding in weakened if finding.warning]:
+        parts.insert(0, _count(doubts, "warning"))
+    sure = [finding for finding in weakened if not finding.warning]
+    summary = ", ".join([f"{_count(sure, 'weaker check')} since {base.name}", *parts])
     return Result(summary, [*findings, *edited, *weakened], evidence={"compared with": base.commit})
 
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 from noxship_core import Project
@@ -25,7 +26,9 @@ def blamer(project: Project, baseline: str, compare: Comparison) -> Callable[[We
 
     @cache
     def seen_at(commit: str, paths: frozenset[str]) -> set[tuple[str, ...]]:
-        return {weakening.identity for weakening in compare(revision(commit), paths)}
+        with suppress(RecursionError):
+            return {weakening.identity for weakening in compare(revision(commit), paths)}
+        return set()
 
     def blame(weakening: Weakening) -> str:
         def shows(commit: str) -> bool:

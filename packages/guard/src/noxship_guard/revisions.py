@@ -30,7 +30,7 @@ class Past(Commit):
             past = self._project.at(self)
             for kind in past.kinds:
                 with suppress(UserError):
-                    found[kind.name] = kind.demands(past)
+                    found[kind.name] = kind.demanded(past)
         return found
 
 
@@ -40,7 +40,7 @@ class WorkingTree:
     def __init__(self, project: Project) -> None:
         self._root, self._snapshot = project.root, Snapshot(project)
         self.code = Code((path for path in self.hashes("**/*.py") if path.endswith(".py")), self.read)
-        self.demands = {kind.name: kind.demands(project) for kind in project.kinds}
+        self.demands = {kind.name: kind.demanded(project) for kind in project.kinds}
 
     def hashes(self, pattern: str) -> dict[str, str]:
         entries = self._snapshot.files(pattern).items()
@@ -54,6 +54,12 @@ class WorkingTree:
 
 
 Revision = Past | WorkingTree
+
+
+def runs(revision: Revision, path: str) -> bool:
+    """Whether a step of the release runs this test file."""
+    every = (demand.tests for demands in revision.demands.values() for demand in demands)
+    return any(tests and tests.holds(path) for tests in every)
 
 
 def changed(old: Revision, new: Revision, pattern: str) -> set[str]:

@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import PurePosixPath
 
-from noxship_core import Finding, Project
+from noxship_core import Finding, Project, UserError
 from noxship_core.files import digest
 from noxship_guard.baseline import Baseline
 from noxship_guard.blame import blamer
-from noxship_guard.revisions import Past, Revision, WorkingTree, changed
+from noxship_guard.revisions import Past, Revision, WorkingTree, changed, runs
 from noxship_guard.rules.assertions import weaker_assertions
 from noxship_guard.rules.cases import dropped_rows
+from noxship_guard.rules.deletions import deleted_tests, ignored_tests
 from noxship_guard.rules.settings import PYPROJECT, reduced_settings
 from noxship_guard.rules.skips import added_skips
 from noxship_guard.syntax.changes import Change, Weakening
@@ -22,9 +23,21 @@ from noxship_guard.syntax.code import Code, Scope
 from noxship_guard.syntax.constants import evaluate
 
 _FIX = "Restore the check, or add a [[tool.noxship.waive]] that says why it may be weaker."
+_FIX_IF_LOST = "Restore it, unless it lives on in another form or went with the code that it checked."
 
 
-def weaker_checks(project: Project, baseline: Baseline, old: Past, new: WorkingTree) -> Iterator[Finding]:
+def weaker_checks(project: Project, baseline: Baseline, old: Past, new: WorkingTree) -> list[Finding]:
+    # Few files are nested too deeply to compare, and measuring every one would double the time.
+    for _ in range(2):
+        try:
+            return list(_findings(project, baseline, old, new))
+        except RecursionError:
+            old.code.refuse_deep_files()
+            new.code.refuse_deep_files()
+    raise UserError("guard", "a changed file's constants are nested too deeply to compare", "Simplify them.")
+
+
+def _findings(project: Project, baseline: Baseline, old: Past, new: WorkingTree) -> Iterator[Finding]:
     paths = changed(old, new, "**/*.py")
     old.load(paths)
     paths |= _users_of_changed_constants(project, old, new, paths)
@@ -37,22 +50,32 @@ def weaker_checks(project: Project, baseline: Baseline, old: Past, new: WorkingT
             id if seen[id] == 1 else f"{id}-{seen[id]}",
             f"{weakening.path}:{weakening.line}" if weakening.line else weakening.path,
             f"{weakening.message} since {baseline.name}",
-            _FIX,
+            _FIX if weakening.sure else _FIX_IF_LOST,
             f"before: {weakening.before}\nafter:  {weakening.after}\ncommit: {blame(weakening)}",
+            warning=not weakening.sure,
+            before=weakening.before,
+            after=weakening.after,
         )
-    for path in sorted(new.code.unreadable.keys() & paths & old.code.paths):
+    unreadable = old.code.unreadable | new.code.unreadable
+    for path in sorted(unreadable.keys() & paths & old.code.paths & new.code.paths):
+        is_past = path not in new.code.unreadable
         yield Finding(
             f"unreadable:{PurePosixPath(path).name}:{digest(os.fsencode(path))[:8]}",
             path,
-            f"changed, and its checks cannot be compared: {new.code.unreadable[path]}",
-            "Fix the syntax, or run nox with a Python that is new enough for it.",
+            f"changed, and its checks cannot be compared: {unreadable[path]}"
+            + f" at {baseline.name}" * is_past,
+            "Compare them yourself."
+            if is_past
+            else "Fix or simplify it, or run nox with a Python that is new enough for it.",
+            warning=is_past,
         )
 
 
 def compare(old: Past, new: Revision, paths: Collection[str]) -> list[Weakening]:
     """What is weaker in these files, each change once, in the order of the code."""
     change = Change(old.code, new.code, paths)
-    found = [*weaker_assertions(change), *dropped_rows(change), *added_skips(change)]
+    found = [*weaker_assertions(change), *dropped_rows(change), *added_skips(change), *ignored_tests(change)]
+    found += deleted_tests(change, partial(runs, old), partial(runs, new))
     if PYPROJECT in paths:
         found += reduced_settings(old, new)
     once = {(weakening.path, weakening.line or 0, _id(weakening)): weakening for weakening in found}

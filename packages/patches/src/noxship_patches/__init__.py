@@ -9,7 +9,7 @@ from noxship_core.outputs import Series
 from noxship_core.processes import Log
 from noxship_core.steps import pytest_settings
 from noxship_patches.config import Declared, Probes, declared, named
-from noxship_patches.demands import probe_demands, probe_paths
+from noxship_patches.demands import probe_demands, probe_paths, series_demands
 from noxship_patches.sources import submodule
 
 __all__ = ["PATCHES", "PROBES", "lock", "placeholders", "stale_locks", "steps"]
@@ -131,6 +131,7 @@ PATCHES = StepKind(
     placeholders=placeholders,
     preflight=_preflight,
     series=_subsets,
+    demands=series_demands,
 )
 
 PROBES = StepKind(

@@ -5,27 +5,41 @@ import os
 from msgspec import Struct
 
 from noxship_core import Project
-from noxship_core.demands import TEST_NAMES, Demand, Tests, pytest_filters
+from noxship_core.demands import Demand
+from noxship_core.pytest_config import selection
+from noxship_core.workspace import package_name
 from noxship_patches.config import Probes
 
 
 class _Upstream(Struct):
     """The keys that count here. A fault in any other is for the step `patches` to report."""
 
+    git: str = ""
+    pypi: str = ""
     probes: Probes | None = None
     release: bool = True
+
+
+def series_demands(project: Project) -> list[Demand]:
+    upstreams = project.tables("upstream", _Upstream).items()
+    return [
+        Demand(f"upstream.{name}", subject=each.git or package_name(each.pypi) or None)
+        for name, each in upstreams
+        if each.release
+    ]
 
 
 def probe_demands(project: Project) -> list[Demand]:
     return [
         Demand(
             f"upstream.{name}.probes",
-            tests=(
-                Tests(_paths(upstream.probes), (), TEST_NAMES, pytest_filters(upstream.probes.arguments)),
-            ),
+            tests=selection(project, _paths(probes), probes.arguments, probes.variables),
+            subject=_paths(probes),
+            variables=probes.variables,
+            runs_in=f"env.{probes.env}",
         )
         for name, upstream in project.tables("upstream", _Upstream).items()
-        if upstream.probes and upstream.release
+        if (probes := upstream.probes) and upstream.release
     ]
 
 

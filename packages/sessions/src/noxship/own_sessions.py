@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from noxship.noxfiles import demands
 from noxship_core import Finding, Result, Run, Step, startup
 from noxship_core.kinds import StepKind
 from noxship_core.processes import inherited
 
-SESSION = StepKind(name="session", steps=lambda project: ())
+SESSION = StepKind(name="session", steps=lambda project: (), demands=demands)
 """Its steps come from the noxfile, by way of `among`."""
 
 

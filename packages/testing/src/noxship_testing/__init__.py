@@ -32,7 +32,13 @@ def _require_a_test(project: Project, arguments: Sequence[str], results: Sequenc
 
 
 LINT = StepKind(
-    name="lint", description="Run the repository's pre-commit hooks", steps=lint.steps, default=True
+    name="lint",
+    description="Run the repository's pre-commit hooks",
+    steps=lint.steps,
+    tables=("lint",),
+    default=True,
+    hook_variables=lint.hook_variables,
+    demands=lint.demands,
 )
 
 TEST = StepKind(

@@ -1,4 +1,4 @@
-"""`[tool.noxship.test.NAME]`"""
+"""`[tool.noxship.test.NAME]` and `[tool.noxship.lint]`"""
 
 from typing import Annotated
 
@@ -22,3 +22,12 @@ class SuiteConfig(Table):
     """One process a file."""
     timeout: Annotated[float, Meta(gt=0)] = 1800
     release: bool = True
+
+
+class LintConfig(Table):
+    skip: dict[str, str] = {}
+    """Reasons, by the id of the hook."""
+
+    def __post_init__(self) -> None:
+        for name in (name for name, reason in self.skip.items() if not reason.strip()):
+            raise ValueError(f"the skip of `{name}` needs a reason, for the tag")

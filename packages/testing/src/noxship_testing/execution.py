@@ -10,6 +10,7 @@ from noxship_core.files import matches
 from noxship_core.globs import covered, is_glob, within
 from noxship_core.pytests import Case, Report, run_pytest
 from noxship_core.snapshot import Snapshot
+from noxship_core.wording import counted, listing
 from noxship_testing.imports import undeclared_imports
 from noxship_testing.suites import Suite, is_test_file
 
@@ -33,16 +34,24 @@ def run_suite(suite: Suite, run: Run) -> Result:
     # pytest's own --ignore-glob lets `*` cross folders, and would drop tests that no other suite runs.
     ignored = [path for pattern in suite.ignored for path in _expanded(run, pattern, snapshot)]
     options = [*(f"--ignore={path}" for path in ignored), *options]
-    cases, broken = _run_groups(suite, run, groups, options)
-    findings += broken + _failures(suite, run, cases)
+    reports = _run_groups(suite, run, groups, options)
+    cases = [case for report in reports for case in report.cases]
+    for group, report in zip(groups, reports, strict=False):
+        findings += _breakdown(suite, run, group[0], report)
+    findings += _failures(suite, run, cases)
     if not run.arguments:
         findings += [] if findings else _silences(suite, run, targets, cases)
         findings += undeclared_imports(run.project, snapshot, suite.owners)
 
+    findings += [warning for report in reports for warning in report.reruns()]
     counts = Counter[str](case.outcome for case in cases)
-    outcomes = ("passed", "failed", "error", "skipped")
+    counts += Counter(unfinished=sum(len(report.unfinished or ()) for report in reports))
+    outcomes = ("passed", "failed", "error", "skipped", "unfinished")
     summary = ", ".join(f"{counts[outcome]} {outcome}" for outcome in outcomes if counts[outcome])
-    return Result(summary or "no test ran", findings, counts=dict(counts))
+    summary = summary or ("out of time" if any(r.status is None for r in reports) else "no test ran")
+    deselected = sum(report.deselected for report in reports)
+    evidence = {"deselected": counted(deselected, "test")} if deselected else {}
+    return Result(summary, findings, counts=dict(counts), evidence=evidence)
 
 
 def _targets(suite: Suite, run: Run, snapshot: Snapshot) -> tuple[list[str], list[Finding]]:
@@ -107,18 +116,16 @@ def _test_files(suite: Suite, run: Run, targets: list[str], snapshot: Snapshot) 
     return files
 
 
-def _run_groups(
-    suite: Suite, run: Run, groups: list[list[str]], options: list[str]
-) -> tuple[list[Case], list[Finding]]:
+def _run_groups(suite: Suite, run: Run, groups: list[list[str]], options: list[str]) -> list[Report]:
     """One pytest for each group of paths, all within the suite's time limit."""
     config, root = suite.config, run.project.root
-    reports = run.project.state / "reports" / f"test-{suite.name}"
-    shutil.rmtree(reports, ignore_errors=True)
+    folder = run.project.state / "reports" / f"test-{suite.name}"
+    shutil.rmtree(folder, ignore_errors=True)
     options = [*(["-m", config.markers] if config.markers else []), *config.arguments, *options]
     variables = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "", **config.variables}
     deadline = time.monotonic() + config.timeout
 
-    cases, findings = [], []
+    reports = []
     for number, group in enumerate(groups, 1):
         if config.isolate:
             run.log.progress(f"{group[0]} ({number} of {len(groups)})")
@@ -126,28 +133,36 @@ def _run_groups(
             run.environment(config.env),
             [*options, *(f"./{path}" if path.startswith("-") else path for path in group)],
             root=root,
-            junit=reports / (f"junit-{number}.xml" if config.isolate else "junit.xml"),
+            junit=folder / (f"junit-{number}.xml" if config.isolate else "junit.xml"),
             log=run.log,
             variables=variables,
-            timeout=max(0, deadline - time.monotonic()),
+            timeout=max(0.01, deadline - time.monotonic()),
         )
-        cases += report.cases
-        findings += _breakdown(suite, run, group[0], report)
+        reports.append(report)
         if report.status is None:
             break
-    return cases, findings
+    return reports
 
 
 def _breakdown(suite: Suite, run: Run, place: str, report: Report) -> list[Finding]:
-    """A finding if pytest ended badly and its report blames no test."""
+    """A finding if pytest ended badly or early, and no failed test explains it."""
+    id, ended = f"pytest:{suite.name}:{place}", f"pytest {report.ending}"
     if report.status is None:
-        message = f"the suite ran past its {suite.config.timeout:g} s"
-        fix = f"Fix the test that hangs, or raise `timeout` in [tool.noxship.test.{suite.name}]."
-    elif report.status in (0, 5) or any(case.outcome in ("failed", "error") for case in report.cases):
+        message = f"the suite ran past its {suite.config.timeout:g} s{report.where}"
+        fix = f"Fix what hangs, or raise `timeout` in [tool.noxship.test.{suite.name}]."
+        return [Finding(id, place, message, fix, report.stack or run.log.tail(), waivable=False)]
+    if any(case.outcome in ("failed", "error") for case in report.cases) and report.status in (1, 2):
         return []
-    else:
-        message, fix = f"pytest ended with status {report.status}", "Fix what it reports."
-    return [Finding(f"pytest:{suite.name}:{place}", place, message, fix, run.log.tail(), waivable=False)]
+    if report.complete and report.status in (0, 5):
+        return []
+    if report.unfinished or report.running or report.status == 0:
+        id = id if report.status or report.cases else f"no-tests:{suite.name}"
+        left = f", and {counted(len(report.unfinished), 'test')} got no outcome" if report.unfinished else ""
+        message = f"{ended}{report.where or ' too early'}{left}"
+        fix = "Remove what ends the process early, such as `os._exit` or `pytest.exit`, or fix the crash."
+        detail = "\n".join(filter(None, [listing(report.unfinished or ()), run.log.tail(8)]))
+        return [Finding(id, place, message, fix, detail, waivable=False)]
+    return [Finding(id, place, ended, "Fix what it reports.", run.log.tail(), waivable=False)]
 
 
 def _failures(suite: Suite, run: Run, cases: list[Case]) -> list[Finding]:

@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
 
 from msgspec import Struct
 
 from noxship_core import Finding, Project, Result, Run, Step, UserError
 from noxship_core.config import decode
-from noxship_core.demands import TEST_NAMES, Demand, Tests, is_named, pytest_filters
+from noxship_core.demands import Demand, is_named
 from noxship_core.globs import covered, is_glob, within
+from noxship_core.pytest_config import TEST_NAMES, selection
 from noxship_core.snapshot import Snapshot
 from noxship_core.steps import pytest_settings
 from noxship_core.wording import listing
@@ -51,9 +51,16 @@ class Suite(Struct, frozen=True):
         )
 
     def demand(self, project: Project) -> Demand:
-        filters = pytest_filters([*self.config.arguments, *(["-m", m] if (m := self.config.markers) else [])])
-        tests = (Tests((path,), self.ignored, _test_names(project, path), filters) for path in self.paths)
-        return Demand(f"test.{self.name}", tests=tuple(tests))
+        config = self.config
+        arguments = [*(["-m", config.markers] if config.markers else []), *config.arguments]
+        tests = selection(project, self.paths, arguments, config.variables, self.ignored)
+        return Demand(
+            f"test.{self.name}",
+            tests=tests,
+            subject=self.paths,
+            variables=config.variables,
+            runs_in=f"env.{config.env}",
+        )
 
 
 def of(project: Project) -> list[Suite]:
@@ -100,12 +107,10 @@ def strays(project: Project) -> list[Finding]:
 
 
 def is_test_file(project: Project, path: str) -> bool:
-    return is_named(path, _test_names(project, path))
-
-
-def _test_names(project: Project, path: str) -> tuple[str, ...]:
+    """By pytest's `python_files`."""
     holders = filter(None, (_owner(project, path), _root(project)))
-    return tuple(next(filter(None, (_pytest_list(member, "python_files") for member in holders)), TEST_NAMES))
+    names = next(filter(None, (_pytest_list(member, "python_files") for member in holders)), TEST_NAMES)
+    return is_named(path, tuple(names))
 
 
 def _root(project: Project) -> Member:
@@ -147,9 +152,7 @@ def _holds_tests(project: Project, path: str, claimed: Sequence[str] = ()) -> bo
 
 def _settings_above(project: Project) -> dict[str, object]:
     """pytest also looks above a project that lies below its repository's root."""
-    folders = chain([project.root], project.root.parents)
-    depth = next((n for n, folder in enumerate(folders) if (folder / ".git").exists()), 0)
-    names = ("../" * up + name for up in range(1, depth + 1) for name in pytest_settings(["tests"]))
+    names = (up + name for up in project.folders_above for name in pytest_settings(["tests"]))
     return {name: file.read_bytes() for name in names if (file := project.root / name).is_file()}
 
 

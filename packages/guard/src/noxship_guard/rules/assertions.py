@@ -203,4 +203,6 @@ def _weakened(rule: str, old: Check, new: Check) -> Iterator[Weakening]:
 def _removed(old: Check, scope: Scope) -> Weakening:
     place = scope.module.path, getattr(scope.node, "lineno", None), scope.name
     files = old.files | {scope.module.path}
-    return Weakening("removed", scope.label, _MESSAGES["removed"], str(old), "no such check", *place, files)
+    return Weakening(
+        "removed", scope.label, _MESSAGES["removed"], str(old), "no such check", *place, files, sure=False
+    )

@@ -1,53 +1,117 @@
 """Where a release demands less than it did. Each kind of step says what it demands, then and now."""
 
+import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 
-from noxship_core.demands import Demand, Loss
+from noxship_core.demands import Demand, Loss, Tests
 from noxship_guard.revisions import Past, Revision
+from noxship_guard.rules.variables import skipping_variables
 from noxship_guard.syntax.changes import Weakening
 
 PYPROJECT = "pyproject.toml"
+_SETTINGS_FILE = re.compile(r"(^|/)(pyproject\.toml|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg)$")
+_MOST_WORDS = 10
 
 
 def reduced_settings(old: Past, new: Revision) -> Iterator[Weakening]:
-    sources = frozenset(path for path in old.blobs if path.endswith(PYPROJECT))
+    settings = frozenset(filter(_SETTINGS_FILE.search, {*old.blobs, *new.hashes("**")}))
     for kind, before in old.demands.items():
-        if (after := new.demands.get(kind, before)) != before:
-            for key, was, now in (*_steps(before, after), *_tests(before, after, old, new)):
-                message = f"tool.noxship.{key} was reduced"
-                yield Weakening("setting", key, message, str(was), str(now), PYPROJECT, None, key, sources)
+        after = new.demands.get(kind, before)
+        files = {demand.key: demand.file for demand in before}
+        for key, was, now in (*_steps(before, after, new), *_tests(before, after, old, new)):
+            file = next((file for step, file in files.items() if f"{key}.".startswith(f"{step}.")), PYPROJECT)
+            name = f"tool.noxship.{key}" if file == PYPROJECT else key
+            place = file, None, key, settings | {file}
+            yield Weakening("setting", key, f"{name} was reduced", str(was), str(now), *place)
 
 
-def _steps(before: list[Demand], after: list[Demand]) -> Iterator[Loss]:
-    fresh = [new for new in after if all(new.key != old.key for old in before)]
-    for old in before:
-        renamed = [new for new in fresh if old.subject is not None and new.subject == old.subject]
-        if candidates := [new for new in after if new.key == old.key] or renamed:
-            yield from min((list(_terms(old, new)) for new in candidates), key=len)
-        elif not old.tests:
-            yield Loss(old.key, "part of a release", "not part of a release")
+def _steps(before: list[Demand], after: list[Demand], new: Revision) -> Iterator[Loss]:
+    fresh = [now for now in after if all(now.key != was.key for was in before)]
+    for was in before:
+        renamed = [now for now in fresh if was.subject is not None and now.subject == was.subject]
+        if candidates := [now for now in after if now.key == was.key] or renamed:
+            yield from min((list(_terms(was, now)) for now in candidates), key=len)
+        # Where its tests remain, what counts is whether another step runs them.
+        elif not was.tests or not any(_runs([was], path) for path in new.hashes("**")):
+            yield Loss(was.key, "part of a release", "not part of a release")
 
 
 def _terms(old: Demand, new: Demand) -> Iterator[Loss]:
     for key, term in old.terms.items():
-        yield from term.losses(f"{old.key}.{key}", new.terms.get(key))
+        if term != new.terms.get(key):
+            yield from term.losses(f"{old.key}.{key}", new.terms.get(key))
 
 
 def _tests(before: list[Demand], after: list[Demand], old: Past, new: Revision) -> Iterator[Loss]:
     """Test files that are still there, and that a release runs less of."""
+    if before == after and _variables(old) == _variables(new):
+        return
     unrun, narrowed = defaultdict(list), set()
     for path in sorted(old.blobs):
         if not (then := _runs(before, path)) or not new.is_file(path):
             continue
         if not (now := _runs(after, path)):
-            unrun[min(then)].append(path)
-        elif not any(filters <= former for former in then.values() for filters in now.values()):
-            narrowed.add((min(now), " ".join(sorted(now[min(now)] - then[min(then)]))))
+            unrun[min(was.key for was, _ in then)].append(path)
+            continue
+        added = [
+            (
+                step.key,
+                _added_filters(a, b) + skipping_variables(path, old.code, _set(was, old), _set(step, new)),
+            )
+            for (was, a), (step, b) in product(then, now)
+        ]
+        if all(filters for _, filters in added):
+            narrowed.add((added[0][0], " ".join(added[0][1])))
     yield from (Loss(key, f"in a release: {', '.join(paths)}", "not run") for key, paths in unrun.items())
     yield from (Loss(key, "in a release: its tests", f"run only with {added}") for key, added in narrowed)
 
 
-def _runs(demands: list[Demand], path: str) -> dict[str, set[str]]:
-    """The steps that run a file, each with the options that narrow it."""
-    return {demand.key: {*tests.filters} for demand in demands for tests in demand.tests if tests.holds(path)}
+def _runs(demands: list[Demand], path: str) -> list[tuple[Demand, Tests]]:
+    found = ((demand, demand.tests) for demand in sorted(demands, key=lambda demand: demand.key))
+    return [(demand, tests) for demand, tests in found if tests and tests.holds(path)]
+
+
+def _variables(revision: Revision) -> dict[str, dict[str, str]]:
+    return {demand.key: demand.variables for demands in revision.demands.values() for demand in demands}
+
+
+def _set(step: Demand, revision: Revision) -> dict[str, str]:
+    return _variables(revision).get(step.runs_in, {}) | step.variables
+
+
+def _added_filters(old: Tests, new: Tests) -> list[str]:
+    return sorted(now for now in new.filters if not any(_selects_no_less(was, now) for was in old.filters))
+
+
+def _selects_no_less(old: str, new: str) -> bool:
+    """`-m "not slow"` runs all that `-m "not slow and not gpu"` did, whatever marks a test has."""
+    if old == new or old[:3] != new[:3] or old[:3] not in ("-k ", "-m "):
+        return old == new
+    try:
+        trees = [ast.parse(text[3:].strip(), mode="eval").body for text in (old, new)]
+    except (SyntaxError, ValueError, RecursionError):
+        return False
+    words = list({word for tree in trees for word in _words(tree)})
+    choices = (dict(zip(words, values, strict=True)) for values in product((False, True), repeat=len(words)))
+    return len(words) <= _MOST_WORDS and all(_holds(trees[0], c) <= _holds(trees[1], c) for c in choices)
+
+
+def _words(node: ast.expr) -> list[str]:
+    match node:
+        case ast.BoolOp(values=values):
+            return [word for value in values for word in _words(value)]
+        case ast.UnaryOp(ast.Not(), operand):
+            return _words(operand)
+    return [ast.unparse(node)]
+
+
+def _holds(node: ast.expr, values: dict[str, bool]) -> bool:
+    match node:
+        case ast.BoolOp(op, parts):
+            return (all if isinstance(op, ast.And) else any)(_holds(part, values) for part in parts)
+        case ast.UnaryOp(ast.Not(), operand):
+            return not _holds(operand, values)
+    return values[ast.unparse(node)]

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from noxship_guard.syntax.changes import Change, Weakening, overlap
-from noxship_guard.syntax.code import Scope, callee, dotted_name, expressions, words
+from noxship_guard.syntax.code import Module, Scope, callee, dotted_name, expressions, words
 from noxship_guard.syntax.tables import column_values, gained_cases, marks_by_row
 
 _CONDITIONAL = ("skipif", "skipIf", "skipUnless", "xfail")
 _MARKS = (*_CONDITIONAL, "skip", "expectedFailure")
 _CALLS = ("pytest.skip", "pytest.xfail", "pytest.importorskip", "self.skipTest")
+_SKIPPING = {"skip", "skipTest", "xfail", "add_marker", "collect_ignore", "collect_ignore_glob"}
+_COLLECTION_HOOKS = ("pytest_collection_modifyitems", "pytest_ignore_collect")
 _GATE = re.compile(r"(requires?|needs|skip)_")
 
 
@@ -36,6 +38,26 @@ def added_skips(change: Change) -> Iterator[Weakening]:
         for row in old_rows.keys() & new_rows.keys():
             for skip in _added(_among(old_rows[row], old), _among(new_rows[row], new)):
                 yield _weakening(skip, f" on the case {row}", files)
+
+
+def conditions_in(module: Module) -> Iterator[tuple[ast.expr, Scope, bool]]:
+    """Each condition that decides whether tests run, and the truth at which they do not."""
+    for scope in module.scopes.values():
+        for written in (*scope.decorators, *scope.assigned.get("pytestmark", ())):
+            for skip in _among([written], scope):
+                bound = scope.lookup(skip.node)
+                mark = bound.values[0] if bound else skip.node
+                if callee(mark) in _CONDITIONAL and (condition := _condition(mark)):
+                    yield condition, bound.scope if bound else scope, callee(mark) != "skipUnless"
+        for branch in (statement for statement in scope.statements if isinstance(statement, ast.If)):
+            if any(_SKIPPING.intersection(words(statement)) for statement in branch.body):
+                yield branch.test, scope, True
+            elif scope.short_name in _COLLECTION_HOOKS:  # `if wanted: return` comes before the skipping.
+                yield (
+                    branch.test,
+                    scope,
+                    not isinstance(branch.body[-1], ast.Return) or bool(branch.body[-1].value),
+                )
 
 
 def _weakening(skip: Skip, where: str, files: frozenset[str]) -> Weakening:

@@ -20,6 +20,8 @@ class Weakening(NamedTuple):
     within: str
     sources: frozenset[str]
     """The files that it takes to see this change, which is where to look for its commit."""
+    sure: bool = True
+    """False where the check may well live on in another form, so that it is only a warning."""
 
     @property
     def identity(self) -> tuple[str, ...]:

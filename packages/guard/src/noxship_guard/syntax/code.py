@@ -28,6 +28,7 @@ _COMPOUND = (
     ast.TryStar,
     ast.Match,
 )
+_DEEPEST = 100
 TEST_FILE = re.compile(r"(^|/)test_[^/]*\.py$|_test\.py$")
 _TEST_PATH = re.compile(r"(^|/)((\w*_)?tests?/|test_[^/]*$|conftest\.py$)|_test\.py$")
 
@@ -48,6 +49,11 @@ class Code:
         self.unreadable: dict[str, str] = {}
         self._read = read
         self._modules: dict[str, Module | None] = {}
+        self._refuses_deep_files = False
+
+    def refuse_deep_files(self) -> None:
+        """From now on, a file that would exhaust Python's stack is unreadable."""
+        self._modules, self._refuses_deep_files = {}, True
 
     def module(self, path: str) -> Module | None:
         """The parsed file; None if it is absent, or is no Python and so goes into `unreadable`."""
@@ -71,6 +77,12 @@ class Code:
         found = near or [root for root in roots if f"{root[1:]}__init__.py" not in self.paths]
         return self.module(roots[max(sorted(found), key=len)]) if found else None
 
+    def defines(self, dotted: str, level: int, importer: str) -> bool:
+        """Whether an import finds a module of this code, or a name in one."""
+        package, _, name = dotted.rpartition(".")
+        module = self.find(package, level, importer) if package or level else None
+        return bool(self.find(dotted, level, importer) or (module and module.top.defines(name)))
+
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
         index = defaultdict(list)
@@ -83,10 +95,15 @@ class Code:
         source = self._read(path)
         try:
             with warnings.catch_warnings(action="ignore"):  # such as invalid escapes
-                return Module(self, path, source, ast.parse(source))
-        except (SyntaxError, ValueError, RecursionError) as error:
+                tree = ast.parse(source)
+            if not (self._refuses_deep_files and _depth(tree) > _DEEPEST):
+                return Module(self, path, source, tree)
+        except (SyntaxError, ValueError) as error:
             self.unreadable[path] = str(error).replace("<unknown>, ", "")
-            return None
+        except (RecursionError, MemoryError):  # the two ways in which the parser gives up
+            pass
+        self.unreadable.setdefault(path, f"it is nested more than {_DEEPEST} levels deep")
+        return None
 
 
 class Module:
@@ -198,7 +215,7 @@ class Scope:
                 return self._member(name)
             case [first, *rest] if first:
                 owners = (s for s in self.outward() if s is self or not s.is_class)
-                owner = next((scope for scope in owners if scope._defines(first)), None)
+                owner = next((scope for scope in owners if scope.defines(first)), None)
                 return owner._follow(first, rest, depth=0) if owner else None
         return None
 
@@ -216,8 +233,8 @@ class Scope:
         setters = [method for method in owner.children.values() if key in method.assigned]
         return Binding(key, setters[0], setters[0].assigned[key]) if len(setters) == 1 else None
 
-    def _defines(self, name: str) -> bool:
-        tables = (self.assigned, self.children, self._imports, self.parameters)
+    def defines(self, name: str) -> bool:
+        tables = (self.assigned, self.children, self.imports, self.parameters)
         return any(name in table for table in tables)
 
     def _follow(self, name: str, rest: list[str], depth: int) -> Binding | None:
@@ -225,9 +242,9 @@ class Scope:
             return None if rest else Binding(name, self, self.assigned[name])
         if name in self.children and rest:
             return self.children[name]._follow(rest[0], rest[1:], depth)
-        if name not in self._imports or depth > 3:  # re-exports can form a circle
+        if name not in self.imports or depth > 3:  # re-exports can form a circle
             return None
-        target, level = self._imports[name]
+        target, level = self.imports[name]
         parts = [*target.split("."), *rest]
         for cut in range(len(parts) - 1, -1 if level else 0, -1):
             if module := self.module.code.find(".".join(parts[:cut]), level, self.module.path):
@@ -235,7 +252,8 @@ class Scope:
         return None
 
     @cached_property
-    def _imports(self) -> dict[str, tuple[str, int]]:
+    def imports(self) -> dict[str, tuple[str, int]]:
+        """What each imported name stands for: a dotted name, and the number of dots before it."""
         found = {}
         for statement in self.statements:
             if isinstance(statement, ast.Import):
@@ -293,6 +311,13 @@ def is_assertion(statement: ast.stmt) -> bool:
         case ast.Expr(value=value):
             return callee(value).lstrip("_").startswith("assert")
     return isinstance(statement, ast.Assert)
+
+
+def _depth(tree: ast.AST) -> int:
+    depth, level = 0, [tree]
+    while level := [child for node in level for child in ast.iter_child_nodes(node)]:
+        depth += 1
+    return depth
 
 
 def _flatten(body: list[ast.stmt]) -> Iterator[ast.stmt]:

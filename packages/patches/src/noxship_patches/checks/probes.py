@@ -29,7 +29,7 @@ def run_probes(upstream: Declared, probes: Probes, run: Run) -> Result:
     findings = list(_judge_pristine(upstream, run, patched, unpatched))
     total = len(patched.cases)
     summary = f"{total} passed patched, {total - len(findings)} failed pristine"
-    return Result(summary, findings, counts={"probes": total})
+    return Result(summary, findings + patched.reruns(), counts={"probes": total})
 
 
 def _exported(store: Store, tree: str, folder: Path) -> Path:
@@ -68,7 +68,7 @@ def _judge_patched(upstream: Declared, probes: Probes, run: Run, report: Report)
         message = f"{case.name or 'the file'} {verb} on the patched tree"
         words = (message, "Fix the patch or the probe.", detail)
         yield Finding(f"probe-failed:{upstream.name}:{case.id}", place, *words, waivable=False)
-    if not bad and (report.status != 0 or not report.cases):
+    if not bad and (report.status != 0 or not report.cases or not report.complete):
         yield _no_verdict(upstream, run, report, probes.paths[0], "patched")
 
 
@@ -89,8 +89,9 @@ def _judge_pristine(upstream: Declared, run: Run, patched: Report, pristine: Rep
 
 
 def _no_verdict(upstream: Declared, run: Run, report: Report, place: str, side: str) -> Finding:
-    causes = {None: "ran out of time", 0: "did not run it", 1: "did not run it", 5: "found no test"}
-    message = f"pytest {causes.get(report.status, f'ended with status {report.status}')} on the {side} tree"
+    causes: dict[int | None, str] = {0: "did not run it", 1: "did not run it", 5: "found no test"}
+    cause = report.ending + report.where
+    message = f"pytest {causes.get(report.status, cause) if report.complete else cause} on the {side} tree"
     fix = "The same probes must run to their end on both trees, within `timeout`."
     identity = f"no-verdict:{upstream.name}:{place}"
-    return Finding(identity, place, message, fix, run.log.tail(8), waivable=False)
+    return Finding(identity, place, message, fix, report.stack or run.log.tail(8), waivable=False)

@@ -35,9 +35,11 @@ class Worktree:
         file.write_bytes(message)
         # From the user's checkout: a relative hooks path may lead to files that git ignores.
         run = ("git", "-c", f"core.hooksPath={git_path(self._checkout.git, 'hooks')}", "hook", "run")
+        project = self._checkout.project
+        theirs = {k: v for kind in project.kinds for k, v in kind.hook_variables(project).items() if v}
         for hook, arguments in zip(HOOKS, ([], [str(file), "message"], [str(file)]), strict=True):
             command = [*run, "--ignore-missing", hook, "--", *arguments]
-            env = inherited() | RELEASING | {"GIT_EDITOR": ":"}
+            env = inherited() | theirs | RELEASING | {"GIT_EDITOR": ":"}
             failed = self._log.run(command, cwd=self.git.folder, env=env).returncode
             self._refuse_rewrites(hook, tree)
             if failed:

@@ -1,0 +1,92 @@
+"""Test files that were deleted, emptied, or put where pytest does not look."""
+
+import ast
+import posixpath
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatch
+
+from noxship_guard.syntax.changes import Change, Weakening
+from noxship_guard.syntax.code import TEST_FILE, Code, Function, Module, Scope, words
+
+Runs = Callable[[str], bool]
+"""Whether a step of the release runs a file."""
+
+
+def deleted_tests(change: Change, ran: Runs, runs: Runs) -> Iterator[Weakening]:
+    """Blocking where all the code that the tests imported remains. Otherwise they may have gone with it."""
+    for path in change.paths:
+        old, new = change.old.module(path), change.new.module(path)
+        if not old or not (ran(path) or TEST_FILE.search(path)) or path in change.new.unreadable:
+            continue
+        if not (tests := _tests(old)) or (new and (_tests(new) or _inherits_tests(new))):
+            continue
+        still_runs = runs if ran(path) else TEST_FILE.search
+        heirs = [test for test in change.new_scopes if _is_test(test) and still_runs(test.module.path)]
+        names = {test.short_name for test in heirs if not _existed(test, change.old)}
+        lost = [t for t in tests if t.short_name not in names and change.successor(t) not in heirs]
+        if 2 * len(lost) > len(tests):
+            name, after = posixpath.basename(path), f"no {', '.join(test.name for test in lost)}"
+            sure = _code_remains(old, change) and not _replaced(old, heirs, change)
+            place = path, None, "", frozenset({path})
+            yield Weakening(
+                "deleted", name, "a test file was deleted", f"{len(tests)} tests", after, *place, sure
+            )
+
+
+def ignored_tests(change: Change) -> Iterator[Weakening]:
+    """Old test files that a conftest.py has begun to list in `collect_ignore`."""
+    for path in (path for path in change.paths if posixpath.basename(path) == "conftest.py"):
+        for pattern in sorted(_ignored(change.new.module(path)) - _ignored(change.old.module(path))):
+            glob = posixpath.normpath(posixpath.join(path, "..", pattern))
+            files = filter(TEST_FILE.search, change.old.paths & change.new.paths)
+            if any(fnmatch(file, glob) or fnmatch(file, f"{glob}/*") for file in files):
+                after, place = f"collect_ignore has {pattern}", (path, None, "", frozenset({path}))
+                yield Weakening(
+                    "skip", "conftest.py", "a skip or xfail was added", "no such skip", after, *place
+                )
+
+
+def _ignored(module: Module | None) -> set[str]:
+    simple = (s for s in (module.top.statements if module else ()) if not hasattr(s, "body"))
+    listing = (s for s in simple if {"collect_ignore", "collect_ignore_glob"}.intersection(words(s)))
+    parts = (part for statement in listing for part in ast.walk(statement))
+    return {part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)}
+
+
+def _tests(module: Module) -> list[Scope]:
+    return list(filter(_is_test, module.scopes.values()))
+
+
+def _is_test(scope: Scope) -> bool:
+    return isinstance(scope.node, Function) and scope.short_name.startswith("test")
+
+
+def _inherits_tests(module: Module) -> bool:
+    """Its tests may have moved to a base class."""
+    classes = (scope.node for scope in module.scopes.values() if "Test" in scope.short_name)
+    return any(isinstance(node, ast.ClassDef) and node.bases for node in classes)
+
+
+def _existed(test: Scope, old: Code) -> bool:
+    module = old.module(test.module.path)
+    return module is not None and test.name in module.scopes
+
+
+def _imported(module: Module) -> set[tuple[str, int]]:
+    return {target for scope in module.scopes.values() for target in scope.imports.values()}
+
+
+def _code_remains(module: Module, change: Change) -> bool:
+    targets = _imported(module)
+    return all(
+        change.new.defines(*each, module.path) for each in targets if change.old.defines(*each, module.path)
+    )
+
+
+def _replaced(module: Module, heirs: list[Scope], change: Change) -> bool:
+    """Whether new tests use most of the project's names that these did."""
+    own = (target for target in _imported(module) if change.old.defines(*target, module.path))
+    used = {dotted.rpartition(".")[2] for dotted, _ in own}
+    fresh = {test.module for test in heirs if not _existed(test, change.old)}
+    now = {dotted.rpartition(".")[2] for each in fresh for dotted, _ in _imported(each)}
+    return 2 * len(used & now) > len(used) > 0

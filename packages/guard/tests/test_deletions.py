@@ -1,0 +1,58 @@
+import pytest
+
+POOL = "from lib.pool import grow\n\ndef test_grow():\n    assert grow()\n\ndef test_b():\n    grow()\n"
+FILE = "tests/test_pool.py"
+
+
+@pytest.fixture
+def found(repo, guard):
+    def run(files):
+        repo.write({"lib/pool.py": "def grow(): ...", FILE: POOL, "tests/test_other.py": ""}).commit()
+        findings = guard(repo.write(files), "--since", "HEAD").findings
+        return [(finding.id.partition(":")[0], finding.warning) for finding in findings]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {FILE: None},
+        {FILE: "# Later."},
+        {FILE: None, "tests/pool_off.py": POOL},
+        {FILE: None, "old/test_pool.py": POOL},
+    ],
+)
+def test_tests_that_went_while_their_code_remains_block(found, files):
+    assert found(files) == [("deleted", False)]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"lib/pool.py": None},
+        {"lib/pool.py": "def enlarge(): ..."},
+        {"tests/test_c.py": "from lib.pool import grow\ndef test_c():\n    assert [grow()] * n == m"},
+    ],
+)
+def test_tests_that_went_with_their_code_or_gave_way_to_others_are_a_warning(found, files):
+    assert found({FILE: None} | files) == [("deleted", True)]
+
+
+@pytest.mark.parametrize(
+    "files", [{FILE: None, "tests/a/test_b.py": POOL}, {FILE: None, "tests/test_other.py": POOL}]
+)
+def test_tests_that_moved_are_quiet(found, files):
+    assert found(files) == []
+
+
+@pytest.mark.parametrize(
+    ("conftest", "reported"),
+    [
+        ("collect_ignore = ['test_pool.py']", 1),
+        ("collect_ignore_glob.append('*_pool.py')", 1),
+        ("collect_ignore = ['new']", 0),
+    ],
+)
+def test_a_file_that_a_conftest_ignores(found, conftest, reported):
+    assert found({"tests/conftest.py": conftest}) == [("skip", False)] * reported
