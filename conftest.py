@@ -10,6 +10,7 @@ import pytest
 
 from noxship_core import Project, Run
 from noxship_core.processes import Log
+from noxship_launch import gpus
 
 NOXFILE = "import noxship\n\nnoxship.register()\n"
 BUILD_SYSTEM = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'
@@ -126,3 +127,20 @@ def make_repo(tmp_path):
 def repo(make_repo):
     """A repository that has adopted noxship, at a path that breaks careless quoting."""
     return make_repo("my répo").write({"pyproject.toml": "[tool.noxship]\n", "noxfile.py": NOXFILE})
+
+
+@pytest.fixture
+def cards(tmp_path, monkeypatch):
+    """Puts a fake nvidia-smi on PATH, and keeps the leases apart from this machine's."""
+
+    def install(count, status=0, listing=""):
+        rows = "".join(f"echo '{n}, GPU-{n}abc, Test Card'\n" for n in range(count))
+        program = tmp_path / "bin" / "nvidia-smi"
+        program.parent.mkdir(exist_ok=True)
+        program.write_text(f"#!/bin/sh\n[ $1 = -L ] && echo '{listing}' && exit\n{rows}exit {status}\n")
+        program.chmod(0o755)
+        monkeypatch.setenv("PATH", str(program.parent), prepend=":")
+
+    monkeypatch.delenv(gpus.VISIBLE, raising=False)
+    monkeypatch.setattr(gpus, "LEASES", tmp_path / "leases")
+    return install

@@ -5,7 +5,6 @@ import pytest
 
 import noxship_parity
 from noxship_core import Environment, Receipt, Result
-from noxship_launch import gpus
 
 # Stands for a training script: each test adds the lines that make it misbehave.
 TRAIN = """
@@ -54,20 +53,3 @@ class Checked:
 @pytest.fixture
 def checked(repo):
     return Checked(repo)
-
-
-@pytest.fixture
-def cards(tmp_path, monkeypatch):
-    """Puts a fake nvidia-smi on PATH, and keeps the leases apart from this machine's."""
-
-    def install(count, status=0):
-        rows = "".join(f"echo '{n}, GPU-{n}abc, Test Card'\n" for n in range(count))
-        program = tmp_path / "bin" / "nvidia-smi"
-        program.parent.mkdir(exist_ok=True)
-        program.write_text(f"#!/bin/sh\n{rows}exit {status}\n")
-        program.chmod(0o755)
-        monkeypatch.setenv("PATH", str(program.parent), prepend=":")
-
-    monkeypatch.delenv(gpus.VISIBLE, raising=False)
-    monkeypatch.setattr(gpus, "LEASES", tmp_path / "leases")
-    return install

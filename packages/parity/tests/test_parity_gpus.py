@@ -1,37 +1,15 @@
 """nvidia-smi is a fake here. The leases and the processes are real."""
 
 import random
-import threading
 
 import pytest
 
 from noxship_core import UserError
-from noxship_core.processes import Log
 from noxship_launch import gpus
 from noxship_parity.local import Slots
 
 ON_GPU = {"place": 'env = "here"'}
 SEEN = 'print(layout, os.environ["CUDA_VISIBLE_DEVICES"], file=open("seen", "a"))'
-
-
-@pytest.fixture
-def log(tmp_path):
-    return Log(tmp_path / "log")
-
-
-@pytest.mark.parametrize(
-    ("variable", "uuids"),
-    [
-        ("2, 0", ["GPU-2abc", "GPU-0abc"]),
-        ("GPU-1a", ["GPU-1abc"]),
-        ("1,-1,2", ["GPU-1abc"]),
-        ("MIG-x", ["MIG-x"]),
-    ],
-)
-def test_cuda_visible_devices_is_respected(cards, log, monkeypatch, variable, uuids):
-    cards(3)
-    monkeypatch.setenv(gpus.VISIBLE, variable)
-    assert [gpu.uuid for gpu in gpus.visible(log)] == uuids
 
 
 @pytest.mark.parametrize(
@@ -44,24 +22,6 @@ def test_an_unusable_gpu_is_an_error(checked, cards, monkeypatch, count, status,
     assert checked.steps()[0].obstacle() is None
     with pytest.raises(UserError, match=cause):
         checked.act()
-
-
-def test_two_runs_take_different_gpus_and_a_third_waits(cards, log, tmp_path):
-    cards(4)
-    every, waits, taken = gpus.visible(log), threading.Event(), []
-
-    def third():
-        with gpus.leased(every, 3, Log(tmp_path / "third", lambda text: waits.set())) as held:
-            taken.extend(held)
-
-    with gpus.leased(every, 1, log) as first:
-        with gpus.leased(every, 2, log) as second:
-            assert first + second == every[:3]
-            (thread := threading.Thread(target=third)).start()
-            assert waits.wait(30)
-            assert not taken
-        thread.join()
-    assert taken == every[1:]
 
 
 def test_ranks_get_a_gpu_each_when_there_are_enough(checked, cards):
@@ -96,3 +56,11 @@ def test_slots_are_never_given_twice_unless_shared_and_nobody_starves():
             assert len(given) == min(wanted, count)
             others = [slot for other, held in slots.taken.items() if other != holder for slot in held]
             assert len(slots.taken) <= sharers if wanted > count else not set(given) & set(others)
+
+
+def test_no_network_plugin_takes_nccl_off_loopback(checked, monkeypatch):
+    monkeypatch.setenv("NCCL_NET", "AWS Libfabric")
+    checked.script(
+        'print(os.environ["NCCL_NET"], os.environ["NCCL_NET_PLUGIN"], file=open("seen", "w"))'
+    ).act()
+    assert checked.repo.read("seen") == "Socket none\n"

@@ -121,6 +121,12 @@ def stopped_children() -> Iterator[None]:
     _stopping.clear()
 
 
+def clean_up(command: Command, env: Mapping[str, str]) -> None:
+    """Run a short command that must run even during an interrupt, such as one that cancels remote jobs."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.run(command, env=env, capture_output=True, timeout=30, start_new_session=True)
+
+
 def end_with_parent() -> None:
     """Send this process SIGTERM once its parent is gone."""
     parent, main = os.getppid(), threading.get_ident()
@@ -185,6 +191,19 @@ def tail(path: Path, lines: int = 20) -> str:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 400 * lines))
         return redact("\n".join(file.read().decode(errors="replace").splitlines()[-lines:]))
+
+
+def quote(log: Path) -> str:
+    return f"{tail(log)}\nFull log: {log}".lstrip() if log.exists() else ""
+
+
+def ending(status: int) -> str:
+    """How a process with this return code ended, as the end of a sentence."""
+    return (
+        f"exited with status {status}"
+        if status > 0
+        else f"died of signal {-status} ({signal.strsignal(-status)})"
+    )
 
 
 @contextmanager

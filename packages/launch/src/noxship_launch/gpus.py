@@ -1,6 +1,7 @@
 """Whether this machine has GPUs, which ones a run may use, and leases that keep two runs apart."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,6 +26,15 @@ class Gpu(Struct, frozen=True):
     uuid: str
     name: str
 
+    @property
+    def is_mig(self) -> bool:
+        return self.uuid.startswith("MIG-")
+
+
+def describe(gpus: list[Gpu]) -> str:
+    """`2 NVIDIA H100`."""
+    return f"{len(gpus)} {' and '.join(dict.fromkeys(gpu.name for gpu in gpus))}"
+
 
 def present() -> bool:
     """Whether a GPU is here or was asked for. It may still be unusable, which is then an error."""
@@ -40,19 +50,27 @@ def identity() -> list[str]:
 
 
 def visible(log: Log) -> list[Gpu]:
-    rows = [[field.strip() for field in line.split(",", 2)] for line in _query(log).splitlines()]
+    """The whole GPUs or, where there are none, the MIG instances. One process can use only one of those."""
+    listing = _ask(log, "--query-gpu=index,uuid,name", "--format=csv,noheader")
+    rows = [[field.strip() for field in line.split(",", 2)] for line in listing.splitlines()]
     installed = {row[0]: Gpu(row[1], row[1], row[2]) for row in rows if len(row) == 3}
     if not installed:
         raise log.error("nvidia-smi", "lists no usable GPU, although one is present or asked for", _FIX)
-    if VISIBLE not in os.environ:
-        return list(installed.values())
-    return list({gpu.uuid: gpu for gpu in (_select(word, installed) for word in _selectors())}.values())
+    chosen = [_select(word, installed) for word in _selectors()] or list(installed.values())
+    instances = _mig_instances(log)
+    usable = {part.uuid: part for gpu in chosen for part in instances.get(gpu.uuid, [gpu])}
+    return [gpu for gpu in usable.values() if not gpu.is_mig] or list(usable.values())
+
+
+def most_at_once(gpus: list[Gpu]) -> int:
+    """How many of them one run can use."""
+    return 1 if any(gpu.is_mig for gpu in gpus) else len(gpus)
 
 
 @contextmanager
 def leased(gpus: list[Gpu], wanted: int, log: Log) -> Iterator[list[Gpu]]:
     """Hold `wanted` of the GPUs, or all if there are fewer. The kernel frees a dead run's leases."""
-    wanted, waiting = min(wanted, len(gpus)), False
+    wanted, waiting = min(wanted, most_at_once(gpus)), False
     while True:
         with ExitStack() as leases:
             held: list[Gpu] = []
@@ -87,10 +105,22 @@ def _try_lease(gpu: Gpu, leases: ExitStack) -> bool:
     return True
 
 
-def _query(log: Log) -> str:
-    command = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
+def _mig_instances(log: Log) -> dict[str, list[Gpu]]:
+    """By the UUID of their GPU, which cannot be used whole. Each is listed below its GPU."""
+    found = re.findall(r"(?m)^\s*(GPU \d+:|MIG) +(.+?) +(?:Device +\d+: )?\(UUID: (\S+)\)", _ask(log, "-L"))
+    instances: dict[str, list[Gpu]] = {}
+    card = Gpu("", "", "")
+    for kind, name, uuid in found:
+        if kind == "MIG":
+            instances.setdefault(card.uuid, []).append(Gpu(uuid, uuid, f"MIG {name} of {card.name}"))
+        else:
+            card = Gpu(uuid, uuid, name)
+    return instances
+
+
+def _ask(log: Log, *options: str) -> str:
     try:
-        done = log.run(command, capture=True, timeout=60)
+        done = log.run(["nvidia-smi", *options], capture=True, timeout=60)
     except (UserError, subprocess.TimeoutExpired) as error:
         log.write(str(error))
         return ""

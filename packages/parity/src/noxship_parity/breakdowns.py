@@ -1,12 +1,11 @@
 """Why a job did not finish, and the log of the rank that is to blame."""
 
 import re
-import signal
 from pathlib import Path
 
 import msgspec
 
-from noxship_core.processes import tail
+from noxship_core.processes import ending, quote, tail
 from noxship_parity.jobs import Job
 from noxship_parity.verdicts import Breakdown
 from noxship_parity.worker.records import Exit
@@ -25,25 +24,13 @@ def breakdown(job: Job) -> Breakdown | None:
         return Breakdown("timeout", f"not finished after {job.check.timeout:g} s", _where_it_hangs(job))
     if not ended.status:
         return None
-    log, how = Path(ended.log), _ending(ended.status)
+    log, how = Path(ended.log), ending(ended.status)
     if log.stem != "job":
         return Breakdown("crash", f"{log.stem.replace('-', ' ')} {how}", quote(log))
     first = job.folder / "first-crash"  # A launcher's own log seldom holds the cause.
     if first.exists() and (rank := first.read_text()):
         return Breakdown("crash", f"rank {rank} raised an exception", quote(job.folder / f"rank-{rank}.log"))
     return Breakdown("crash", f"the job {how}", quote(log))
-
-
-def quote(log: Path) -> str:
-    return f"{tail(log)}\nFull log: {log}".lstrip() if log.exists() else ""
-
-
-def _ending(status: int) -> str:
-    return (
-        f"exited with status {status}"
-        if status > 0
-        else f"died of signal {-status} ({signal.strsignal(-status)})"
-    )
 
 
 def _where_it_hangs(job: Job) -> str:

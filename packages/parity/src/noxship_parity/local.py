@@ -21,6 +21,8 @@ LOCAL_VARIABLES = {
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_IB_DISABLE": "1",
+    "NCCL_NET": "Socket",  # A plugin, such as a cloud's, would take the real network.
+    "NCCL_NET_PLUGIN": "none",
     "NCCL_RAS_ENABLE": "0",  # Its one fixed port cannot serve several jobs.
 }
 IMPORT_SECONDS = 300
@@ -63,7 +65,7 @@ class Local:
     def description(self) -> str:
         if self._device == "cpu":
             return "cpu" if self._check.command else "cpu (gloo)"
-        cards = f"{len(self._gpus)} {' and '.join(dict.fromkeys(gpu.name for gpu in self._gpus))}"
+        cards = gpus.describe(self._gpus)
         placing = f"ranks share {cards}" if self._widest > len(self._gpus) else f"one rank a GPU, {cards}"
         return f"cuda ({placing})" if self._check.command else f"cuda (NCCL, {placing})"
 

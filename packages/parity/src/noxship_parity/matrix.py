@@ -8,8 +8,9 @@ from pathlib import Path
 
 from noxship_core import Run, UserError
 from noxship_core.files import redact_file
+from noxship_core.processes import quote
 from noxship_parity import jobs, measurements
-from noxship_parity.breakdowns import breakdown, quote
+from noxship_parity.breakdowns import breakdown
 from noxship_parity.cases import Case
 from noxship_parity.config import Check, Device
 from noxship_parity.jobs import Job, Launcher

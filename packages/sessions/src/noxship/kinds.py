@@ -1,5 +1,6 @@
 """Every kind of step. A new one is a StepKind in its own package, and one line here."""
 
+import noxship_checks
 import noxship_envs
 import noxship_guard
 import noxship_parity
@@ -17,5 +18,6 @@ KINDS: tuple[StepKind, ...] = (
     noxship_testing.TEST,
     own_sessions.SESSION,
     noxship_parity.PARALLEL,
+    noxship_checks.CHECK,
 )
 """Cheapest first. A step needs only steps of earlier kinds, and a lock only their locks."""

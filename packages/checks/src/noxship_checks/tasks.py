@@ -1,0 +1,52 @@
+"""One run of a check's command: its folder, and whether an earlier pass still holds."""
+
+import shutil
+from pathlib import Path
+
+from msgspec import Struct
+
+from noxship_core.files import write_atomic
+from noxship_core.observation import Observer
+
+
+class Task(Struct, frozen=True):
+    file: str
+    """Empty for a check with no `each`."""
+    command: list[str]
+    folder: Path
+    fingerprint: str
+    """Of its declared inputs."""
+    observer: Observer | None
+    """Records what this run reads, apart from the other runs."""
+
+    @property
+    def name(self) -> str:
+        return self.file or "the command"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "job.log"
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.observer.variables if self.observer else {}
+
+    def has_passed(self) -> bool:
+        mark = self.folder / "passed"
+        same = mark.is_file() and mark.read_bytes() == self.fingerprint.encode()
+        return same and not (self.observer and self.observer.outdated())
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        (self.observer.folder if self.observer else self.folder).mkdir(parents=True)
+
+    def keep_pass(self) -> None:
+        write_atomic(self.folder / "passed", self.fingerprint)
+
+
+class Ending(Struct, frozen=True):
+    task: Task
+    problem: str | None = None
+    """The end of a sentence about the run. None if it passed."""
+    timed_out: bool = False
+    seconds: float | None = None
