@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+import noxship_checks.config
 from noxship import sessions
 from noxship.kinds import KINDS
 from noxship.registration import parser_of
@@ -21,7 +22,7 @@ from noxship_release.config import ReleaseConfig
 from noxship_testing.config import LintConfig, SuiteConfig
 
 ROOT = Path(__file__).parent.parent
-SESSIONS = sessions.of(Plan(KINDS, []))
+SESSIONS = sessions.of(Plan([msgspec.structs.replace(kind, optional=False) for kind in KINDS], []))
 STRUCTS = {
     "upstream.NAME": UpstreamConfig,
     "env.NAME": EnvConfig,
@@ -29,6 +30,7 @@ STRUCTS = {
     "test.NAME": SuiteConfig,
     "lint": LintConfig,
     "parallel.NAME": Check,
+    "check.NAME": noxship_checks.config.Check,
     "pin": Pin,
     "waive": Waiver,
     "version": VersionConfig,

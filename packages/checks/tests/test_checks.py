@@ -2,18 +2,21 @@
 
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from noxship_checks import CHECK
-from noxship_core import Environment, Project, Result, Step, UserError
+from noxship_core import Environment, Result, Step, UserError
 from noxship_core.kinds import StepKind
 from noxship_engine.plan import Plan
 from noxship_engine.runner import Runner
 from noxship_launch import gpus
 
-HERE = Environment(name="default", python=sys.executable, interpreter="", path=(str(Path(sys.executable).parent),))
+HERE = Environment(
+    name="default", python=sys.executable, interpreter="", path=(str(Path(sys.executable).parent),)
+)
 ENV = StepKind(
     name="env",
     steps=lambda project: [Step(name="env-default", description="", action=lambda run: Result("", [], HERE))],
@@ -24,8 +27,6 @@ NOTE = 'import os, sys\nprint(os.path.basename(__file__), file=open("calls", "a"
 
 class Quiet:
     def __getattr__(self, name):
-        from contextlib import nullcontext
-
         return lambda *given: nullcontext()
 
 
@@ -36,8 +37,14 @@ def check(repo):
 
     def run(toml=EACH, **options):
         repo.write({"pyproject.toml": f"[tool.noxship.check.e2e]\n{toml}", "calls": ""})
-        project = Project(repo.root, kinds=(ENV, CHECK))
-        outcome = Runner(project, Plan.of(project), Quiet(), ["check-e2e"], **options).run()[-1]
+        project = repo.project()
+        outcome = Runner(
+            project,
+            Plan((ENV, CHECK), [*ENV.steps(project), *CHECK.steps(project)]),
+            Quiet(),
+            ["check-e2e"],
+            **options,
+        ).run()[-1]
         return outcome, sorted(name[5] for name in repo.read("calls").split())
 
     return run
@@ -89,6 +96,11 @@ def test_shell_scripts_may_read_each_other_unseen_so_all_run_again(check, repo):
     assert check(toml)[0].summary == "2 of 2 files passed"
     repo.write({"b.sh": "false"})
     assert check(toml)[0].summary == "0 of 2 files passed"
+
+    toml = 'command = ["grep", "-qf", "e2e/test_c.py", "{file}"]\neach = ["e2e"]'
+    assert check(toml)[0].summary == "3 of 3 files passed"
+    repo.write({"e2e/test_c.py": "other"})
+    assert check(toml)[0].summary == "1 of 3 files passed"
 
 
 @pytest.mark.parametrize(
@@ -163,7 +175,9 @@ def test_each_file_runs_on_a_real_gpu(check, repo):
 def test_each_file_is_a_slurm_job(check, repo):
     toml = f'{EACH}launcher = "slurm"\ntimeout = 8'
     repo.write({"e2e/test_a.py": f"{NOTE}assert os.environ['SLURM_JOB_ID']"})
-    repo.write({"e2e/test_b.py": f"{NOTE}sys.exit('out of memory')", "e2e/test_c.py": f"{NOTE}os.system('sleep 99')"})
+    repo.write(
+        {"e2e/test_b.py": f"{NOTE}sys.exit('out of memory')", "e2e/test_c.py": f"{NOTE}os.system('sleep 99')"}
+    )
     outcome, ran = check(toml)
     failure, hang = outcome.receipt.result.findings
     assert (outcome.summary, ran) == ("1 of 3 files passed on Slurm", ["a", "b", "c"])

@@ -34,6 +34,7 @@ def _step(project: Project, name: str, check: Check) -> Step:
         named_inputs=named,
         settings=check,
         machine=lambda: {"the GPUs": gpus.identity()} if check.needs_local_gpus else {},
+        members=() if check.inputs is None else project.owners(named),
         release=check.release,
         obstacle=lambda: no_gpu if check.needs_local_gpus and not gpus.present() else None,
         alone=check.needs_local_gpus,
@@ -74,7 +75,9 @@ CHECK = StepKind(
     optional=True,
     demands=_demands,
     test_paths=lambda project: [
-        path for name, check in project.tables("check", Check).items() for path in _files(project, name, check)
+        path
+        for name, check in project.tables("check", Check).items()
+        for path in _files(project, name, check)
     ],
     sections=lambda receipt: msgspec.convert(receipt.result.details or [], list[Section]),
 )

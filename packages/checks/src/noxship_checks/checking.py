@@ -1,8 +1,10 @@
 """The step's action: run the command for each file that has no current pass, and report."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from noxship_checks import launchers
 from noxship_checks.config import Check
@@ -43,29 +45,38 @@ def run_check(name: str, check: Check, run: Run) -> Result:
     where = launch(name, check, run, pending, on_end)
     for task in tasks:  # The step's receipt rests on the reads of all runs, the kept ones too.
         if observer and task.observer:
-            observer.adopt(task.observer)
+            observer.adopt(task.observer, task.folder.name)
     return _result(name, check, run, [endings.get(task.file, Ending(task)) for task in tasks], where)
 
 
 def _tasks(name: str, check: Check, run: Run, observer: Observer | None) -> Iterator[Task]:
     project, key = run.project, f"check.{name}"
-    files = _files(key, check, run) if check.each else {"": ""}
+    snapshot = Snapshot(project)
+    files = _files(key, check, run, snapshot) if check.each else {"": ""}
     # What a Python script reads of its siblings is seen, so an edit to one leaves the others' passes good.
-    scripts = {file for file in files if file.endswith(".py")} if observer else set()
-    rest = run.fingerprint_without(scripts) if scripts else run.fingerprint
+    in_python = re.fullmatch(r"python[\d.]*|pytest|torchrun|\{file\}", Path(check.command[0]).name)
+    scripts = {file for file in files if in_python and file.endswith(".py")}
+    rest, whole = map(run.fingerprint_without, (scripts, ())) if observer else [run.fingerprint] * 2
     for file, content in files.items():
         # So that it is taken neither for an option nor for a program on PATH.
         path = f"./{file}" if file.startswith("-") or check.command[0] == "{file}" else file
         values = {"file": path, "gpus": check.gpus, "nodes": check.nodes}
         command = [fill(word, values, project.place(f"{key}.command")) for word in check.command]
-        folder = run.folder / f"{os.path.basename(file)[:40] or 'command'}-{digest(os.fsencode(file))[:8]}"
-        fingerprint = digest([rest, content]) if file in scripts else run.fingerprint
-        yield Task(file, command, folder, fingerprint, observer and Observer(observer.root, folder / "reads"))
+        folder = run.folder / f"{Path(file).name[:40] or 'command'}-{digest(os.fsencode(file))[:8]}"
+        fingerprint = digest([rest, content]) if file in scripts else whole
+        yield Task(
+            file,
+            command,
+            folder,
+            fingerprint,
+            observer and Observer(observer.root, folder / "reads"),
+            snapshot,
+        )
 
 
-def _files(key: str, check: Check, run: Run) -> dict[str, str]:
+def _files(key: str, check: Check, run: Run, snapshot: Snapshot) -> dict[str, str]:
     """With their hashes. What git ignores is left out, as it is from a release."""
-    snapshot, place, files = Snapshot(run.project), run.project.place(f"{key}.each"), dict[str, str]()
+    place, files = run.project.place(f"{key}.each"), dict[str, str]()
     for pattern in check.each or ():
         if not (found := snapshot.files(run.project.inside(pattern, f"{key}.each"))):
             raise UserError(place, f"`{pattern}` names no file", "Give a path from the project's root.")
@@ -76,7 +87,9 @@ def _files(key: str, check: Check, run: Run) -> dict[str, str]:
 
 
 def _narrowed(tasks: Sequence[Task], pattern: str) -> list[Task]:
-    if chosen := [t for t in tasks if t.file and (t.file == pattern or covered(t.file, [os.path.normpath(pattern)]))]:
+    if chosen := [
+        t for t in tasks if t.file and (t.file == pattern or covered(t.file, [os.path.normpath(pattern)]))
+    ]:
         return chosen
     files = [task.file for task in tasks if task.file]
     raise UserError("--file", f"`{pattern}` names no file of `each`", suggest(pattern, files[:200]))

@@ -4,13 +4,13 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 from noxship_checks.config import Check, Slurm
 from noxship_checks.tasks import Ending, Task
 from noxship_core import Run, UserError
-from noxship_core.processes import Log
-from noxship_core.wording import counted, ending
+from noxship_core.files import redact_file
+from noxship_core.processes import Log, ending
+from noxship_core.wording import counted
 from noxship_launch import gpus
 from noxship_launch.slurm import Batch, Queue
 
@@ -30,15 +30,19 @@ def locally(name: str, check: Check, run: Run, tasks: Sequence[Task], on_end: On
     environment = run.environment(check.env)
 
     def perform(task: Task) -> None:
-        task.clear()
-        with gpus.leased(cards, check.gpus, run.log) if cards else nullcontext([]) as held:
+        with gpus.leased(cards, check.gpus, run.log) as held:
             # A run sees only the GPUs that it holds, so it cannot disturb another's.
             own = {gpus.VISIBLE: ",".join(gpu.selector for gpu in held)}
             env = environment.environ(_UNBUFFERED | own | check.variables | task.variables)
             run.log.progress(f"running {task.name}")
-            log, start = Log(task.log, lambda text: run.log.progress(f"{task.name}: {text}")), time.monotonic()
+            log, start = (
+                Log(task.log, lambda text: run.log.progress(f"{task.name}: {text}")),
+                time.monotonic(),
+            )
             try:
-                status = log.run(task.command, cwd=run.project.root, env=env, timeout=check.timeout).returncode
+                status = log.run(
+                    task.command, cwd=run.project.root, env=env, timeout=check.timeout
+                ).returncode
                 problem, late = ending(status) if status else None, False
             except subprocess.TimeoutExpired:
                 problem, late = _late(check), True
@@ -55,16 +59,24 @@ def on_slurm(name: str, check: Check, run: Run, tasks: Sequence[Task], on_end: O
     """The command runs on the first node, and reaches any others with srun."""
     batches = []
     for task in tasks:
-        task.clear()
         # Slurm's own limit counts in minutes, and leaves no status behind.
         limited = ["timeout", "--kill-after=10", f"{check.timeout:f}", *task.command]
         share = check.gpus // check.nodes
         batches.append(
-            Batch(task.name, limited, task.folder, check.timeout, check.nodes, gpus_per_node=share, variables=task.variables)
+            Batch(
+                task.name,
+                limited,
+                task.folder,
+                check.timeout,
+                check.nodes,
+                gpus_per_node=share,
+                variables=task.variables,
+            )
         )
     env = run.environment(check.env).environ(_UNBUFFERED | check.variables)
     with Queue(run.log, run.project.root, env, (check.slurm or Slurm()).options) as queue:
         for index in queue.submit(batches, check.jobs):
+            redact_file(tasks[index].log)
             if (status := batches[index].status()) is None:
                 on_end(Ending(tasks[index], "was stopped by Slurm, or never started"))
             elif status == _TIMED_OUT:

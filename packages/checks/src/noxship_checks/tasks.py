@@ -1,12 +1,14 @@
 """One run of a check's command: its folder, and whether an earlier pass still holds."""
 
+import os
 import shutil
 from pathlib import Path
 
 from msgspec import Struct
 
-from noxship_core.files import write_atomic
-from noxship_core.observation import Observer
+from noxship_core.files import digest, write_atomic
+from noxship_core.observation import Observer, outdated
+from noxship_core.snapshot import Snapshot
 
 
 class Task(Struct, frozen=True):
@@ -18,6 +20,7 @@ class Task(Struct, frozen=True):
     """Of its declared inputs."""
     observer: Observer | None
     """Records what this run reads, apart from the other runs."""
+    snapshot: Snapshot
 
     @property
     def name(self) -> str:
@@ -33,15 +36,21 @@ class Task(Struct, frozen=True):
 
     def has_passed(self) -> bool:
         mark = self.folder / "passed"
-        same = mark.is_file() and mark.read_bytes() == self.fingerprint.encode()
-        return same and not (self.observer and self.observer.outdated())
+        same = mark.is_file() and mark.read_bytes() == self._inputs()
+        return same and not (self.observer and outdated(self.observer.records()))
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         (self.observer.folder if self.observer else self.folder).mkdir(parents=True)
 
     def keep_pass(self) -> None:
-        write_atomic(self.folder / "passed", self.fingerprint)
+        write_atomic(self.folder / "passed", self._inputs())
+
+    def _inputs(self) -> bytes:
+        """A record holds only a file's size and time, which an edit can keep, so the contents count too."""
+        records = self.observer.records() if self.observer else set()
+        read = sorted({os.path.relpath(r.path, self.snapshot.root) for r in records if r.how != "module"})
+        return digest([self.fingerprint, *map(self.snapshot.entry, read)]).encode()
 
 
 class Ending(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -53,12 +53,24 @@ class Record(NamedTuple):
         return self.how == "module" or observe.stamp(self.how, self.path) == self.stamp
 
 
+def outdated(records: Collection[Record]) -> list[Record]:
+    """Those that no longer hold, apart from what the step itself wrote."""
+    written = {record.path for record in records if record.how == "write"}
+    return [record for record in records if record.path not in written and not record.holds]
+
+
 class Observer:
     """Has processes record, in `folder`, what they use below `root`."""
 
     def __init__(self, root: Path, folder: Path) -> None:
         self.root, self.folder = root, folder
         folder.mkdir(parents=True, exist_ok=True)
+
+    @classmethod
+    def of(cls, variables: Mapping[str, str]) -> "Observer | None":
+        """The one whose variables these are."""
+        root, folder = variables.get("NOXSHIP_OBSERVE_ROOT"), variables.get("NOXSHIP_OBSERVE_INTO")
+        return cls(Path(root), Path(folder)) if root and folder else None
 
     @property
     def variables(self) -> dict[str, str]:
@@ -70,6 +82,11 @@ class Observer:
         """With absolute paths."""
         files = (os.fsdecode(file.read_bytes()).split("\0")[:-1] for file in self.folder.glob("*.reads"))
         return {Record(*fields[n : n + 3]) for fields in files for n in range(0, len(fields) - 2, 3)}
+
+    def adopt(self, other: "Observer", name: str) -> None:
+        """Take in the records of a part of the step that was observed apart."""
+        records = (field for record in other.records() for field in record)
+        (self.folder / f"{name}.reads").write_bytes(os.fsencode("".join(f"{field}\0" for field in records)))
 
     def clear(self) -> None:
         shutil.rmtree(self.folder)

@@ -1,6 +1,6 @@
 """A step is frozen data and an action. `Run` is all that the action is given."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -27,6 +27,8 @@ class Run(Struct, frozen=True):
     """One hash of every input, for a step that keeps partial results."""
     variables: Mapping[str, str] = {}
     """What has its Python processes observed. An environment from `environment` has them already."""
+    fingerprint_without: Callable[[Collection[str]], str] = lambda paths: ""
+    """One hash of the declared inputs but these files, for a step that observes each of its parts itself."""
 
     def environment(self, name: str) -> Environment:
         built = msgspec.convert(self.needs[f"env-{name}"].result.outputs, Environment)

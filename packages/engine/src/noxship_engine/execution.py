@@ -1,8 +1,9 @@
 """One run of one step's action, and the receipt that it earns."""
 
+import os
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -15,7 +16,7 @@ from noxship_core.observation import Observed
 from noxship_core.processes import Log
 from noxship_core.receipts import Receipts
 from noxship_core.wording import clipped, listed
-from noxship_engine.fingerprints import Fingerprints, differences, machine
+from noxship_engine.fingerprints import FILES, Fingerprints, differences, machine
 from noxship_engine.reads import Observation
 
 
@@ -38,7 +39,14 @@ def execute(
     folder, log = project.state / "steps" / step.key, Log(project.log_file(step.key), on_progress)
     folder.mkdir(parents=True, exist_ok=True)
     observation = Observation(project, step, digest([tree, here]), afresh=afresh)
-    run = Run(project, folder, log, needs, arguments, rerun, observation.fingerprint, observation.variables)
+
+    def without(paths: Collection[str]) -> str:
+        files = {path: entry for path, entry in before.files(step).items() if path not in paths}
+        rest = {name: value for name, value in tree.items() if name not in {FILES + p for p in step.inputs}}
+        return digest([rest, here, digest(os.fsencode(str(files)))])
+
+    fingerprint, variables = observation.fingerprint, observation.variables
+    run = Run(project, folder, log, needs, arguments, rerun, fingerprint, variables, without)
 
     stamps, start = before.stamps(step), time.monotonic()
     result = _fit_to_keep(_result_of(step, run, before))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from noxship_core import Project, Step, unversioned
 from noxship_core.files import digest
-from noxship_core.observation import How, Observed, Observer, Read, Record
+from noxship_core.observation import How, Observed, Observer, Read, outdated
 from noxship_core.snapshot import Snapshot, top_of
 from noxship_core.startup import observe
 
@@ -68,7 +68,7 @@ class Observation:
         self.variables = self._observer.variables
         records, mark = self._observer.records(), self._observer.folder / "fingerprints"
         declared, _, full = (mark.read_text("ascii", "replace") if mark.exists() else "").partition(" ")
-        if afresh or declared != fingerprint or _outdated(records):
+        if afresh or declared != fingerprint or outdated(records):
             # No hash can tell earlier partial results from new ones, since their reads are about to be lost.
             full = digest([fingerprint, os.urandom(8).hex()])
             self._observer.clear()
@@ -81,7 +81,7 @@ class Observation:
         records = self._observer.records()
         modules = {record.path for record in records if record.how == "module"}
         written = {record.path for record in records if record.how == "write"}
-        outdated = {record.path for record in _outdated(records) if record.how in ("file", "text")}
+        stale = {record.path for record in outdated(records) if record.how in ("file", "text")}
         reads, changed = [], []
         for how, file in sorted({record[:2] for record in records if record.how not in ("module", "write")}):
             path = os.path.relpath(file, self._root)
@@ -90,20 +90,14 @@ class Observation:
                 read = Read(read.how, path, before.state(read.how, path, modules).tracked, read.local)
             elif file in written and not (read.tracked or read.local):
                 continue  # A temporary file.
-            elif file in outdated and (read.tracked or before.snapshot.holder(path)):
+            elif file in stale and (read.tracked or before.snapshot.holder(path)):
                 changed.append(path)
-            elif file in outdated and read.local:
+            elif file in stale and read.local:
                 read = Read(read.how, path, "", "changed while it ran")
             # JSON cannot hold a name that is not UTF-8. Under another it is gone, which makes the step stale.
             if (name := os.fsencode(path).decode(errors="replace")) == path or path not in declared:
                 reads.append(replace(read, path=name))
         return Observed(reads, sorted(filter(str.isidentifier, modules))), changed
-
-
-def _outdated(records: Collection[Record]) -> list[Record]:
-    """Those that no longer hold, apart from what the step itself wrote."""
-    written = {record.path for record in records if record.how == "write"}
-    return [record for record in records if record.path not in written and not record.holds]
 
 
 def _may_be(name: str, modules: Collection[str]) -> bool:
