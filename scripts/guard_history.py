@@ -14,6 +14,7 @@ from pathlib import Path
 from noxship_core import Project, Run
 from noxship_core.git import Git
 from noxship_core.processes import Log
+from noxship_core.versions import Line
 from noxship_guard.action import guard
 
 
@@ -36,7 +37,7 @@ def main():
             project = Project(clone, pyproject={"tool": {"noxship": {}}})
             project.kinds = ()  # These histories have no steps.
             run = Run(project, Path(scratch), Log(Path(scratch, "log")), arguments=("--since", "HEAD^"))
-            for found in guard(run, dict).findings:
+            for found in guard(run, dict, Line()).findings:
                 shown = {key: getattr(found, key) for key in ("id", "place", "warning", "before", "after")}
                 print(json.dumps({"commit": commit[:9], **shown}), flush=True)
             gc.unfreeze()

@@ -52,3 +52,18 @@ def test_the_release_commits_hook_accepts_the_copy_and_nothing_else(released, gu
     monkeypatch.setenv("NOXSHIP_RELEASING", "1")
     assert guard(released).findings == []
     assert len(guard(released.write({FROZEN: "three"})).findings) == 1
+
+
+@pytest.mark.parametrize(("copy", "findings"), [("two", 0), ("three", 1)])
+def test_a_squashed_release_is_known_by_its_version_and_its_exact_copy(released, guard, copy, findings):
+    released.configure('[project]\nname = "a"\nversion = "0.2.0"')
+    released.write({"patches/latest/a.patch": "two", FROZEN: copy}).commit("Merge the release")
+    assert len(guard(released).findings) == findings
+
+
+def test_each_frozen_folder_is_held(repo, guard):
+    for name in "ab":
+        repo.configure(f'[[tool.noxship.freeze]]\nfrom = "{name}/latest"\nto = "{name}/v{{version}}"')
+    repo.commit()
+    found = guard(repo.write({"a/v1/x": "", "b/v1/x": ""}), "--since", "HEAD").findings
+    assert [finding.place for finding in found] == ["a/v1/x", "b/v1/x"]

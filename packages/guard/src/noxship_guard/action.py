@@ -3,11 +3,13 @@
 import gc
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager
+from functools import cache, partial
 
-from noxship_core import Result, Run
+from noxship_core import Project, Result, Run
 from noxship_core.templates import Placeholders
+from noxship_core.versions import Line, owner
 from noxship_core.wording import counted
-from noxship_guard.baseline import choose_baseline
+from noxship_guard.baseline import Baselines
 from noxship_guard.config import declared_pins
 from noxship_guard.frozen import edited_frozen_files
 from noxship_guard.pins import wrong_pins
@@ -15,26 +17,34 @@ from noxship_guard.revisions import Past, WorkingTree
 from noxship_guard.weaker import weaker_checks
 
 
-def guard(run: Run, placeholders: Placeholders) -> Result:
+def guard(run: Run, placeholders: Placeholders, line: Line) -> Result:
     project = run.project
     since = dict(zip(run.arguments[::2], run.arguments[1::2], strict=True)).get("--since")
     findings = list(wrong_pins(project, placeholders))
     parts = []
     if declared := declared_pins(project):
         parts.append(_count(findings, "wrong pin") if findings else f"{_count(declared, 'pin')} in order")
-    if not (base := choose_baseline(project, since)):
+    if not (base := Baselines(project).choose(line, since)):
         return Result(", ".join(["no release yet, so nothing to compare", *parts]), findings)
 
     old, new = Past(project, base.commit), WorkingTree(project)
-    if edited := list(edited_frozen_files(project, base, old, new)):
+    if edited := [
+        f for freeze in project.freezes for f in edited_frozen_files(project, freeze, base, old, new)
+    ]:
         parts.append(f"{_count(edited, 'frozen file')} changed")
     with _no_collection():
-        weakened = weaker_checks(project, base, old, new)
+        weakened = weaker_checks(project, base, old, new, cache(partial(_concerns, project, line)))
     if doubts := [finding for finding in weakened if finding.warning]:
         parts.insert(0, _count(doubts, "warning"))
     sure = [finding for finding in weakened if not finding.warning]
     summary = ", ".join([f"{_count(sure, 'weaker check')} since {base.name}", *parts])
     return Result(summary, [*findings, *edited, *weakened], evidence={"compared with": base.commit})
+
+
+def _concerns(project: Project, line: Line, path: str) -> bool:
+    """Whether a file is the line's, or no line's."""
+    member = owner(path, project.members) if len(project.lines) > 1 else None
+    return member in line.members or all(member not in other.members for other in project.lines)
 
 
 @contextmanager

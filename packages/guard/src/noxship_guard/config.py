@@ -5,6 +5,7 @@ import re
 from noxship_core import Project
 from noxship_core.config import Table
 from noxship_core.templates import PLACEHOLDER
+from noxship_core.versions import FreezeConfig
 
 
 class Pin(Table):
@@ -25,6 +26,6 @@ def declared_pins(project: Project) -> list[Pin]:
     ]
 
 
-def frozen_glob(project: Project) -> str | None:
+def frozen_glob(project: Project, freeze: FreezeConfig) -> str:
     """Matches the frozen folders of all releases, and perhaps some of their neighbours."""
-    return PLACEHOLDER.sub("*", project.inside(project.freeze.to, "freeze.to")) if project.freeze else None
+    return PLACEHOLDER.sub("*", project.inside(freeze.to, "freeze.to"))

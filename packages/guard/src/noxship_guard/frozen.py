@@ -9,21 +9,21 @@ from noxship_core import Finding, Project
 from noxship_core.files import digest
 from noxship_core.globs import glob_regex
 from noxship_core.templates import PLACEHOLDER
-from noxship_core.versions import RELEASE_TRAILER
-from noxship_guard.baseline import Baseline
+from noxship_core.versions import FreezeConfig
+from noxship_guard.baseline import Baseline, Baselines
 from noxship_guard.blame import UNCOMMITTED, describe
 from noxship_guard.config import frozen_glob
 from noxship_guard.revisions import Past, WorkingTree, changed
 
+_VERSION_LINE = r"""^[[:space:]]*(_*(version|VERSION)_*[[:space:]]*[=:]|v?[0-9]+\.[0-9])"""
+
 
 def edited_frozen_files(
-    project: Project, baseline: Baseline, old: Past, new: WorkingTree
+    project: Project, freeze: FreezeConfig, baseline: Baseline, old: Past, new: WorkingTree
 ) -> Iterator[Finding]:
     """Each frozen file that differs from what the last release commit left."""
-    if not project.freeze or not (glob := frozen_glob(project)):
-        return
-    source, folder = project.inside(project.freeze.source, "freeze.from"), _folder(project.freeze.to)
-    if not changed(old, new, glob):
+    source, folder = project.inside(freeze.source, "freeze.from"), _folder(freeze.to)
+    if not changed(old, new, glob := frozen_glob(project, freeze)):
         return
     release = _last_release_commit(project, baseline)
     shipped = Past(project, release) if release != baseline.commit else old
@@ -38,6 +38,8 @@ def edited_frozen_files(
             continue
         what = "added" if path not in before else "deleted" if path not in now else "edited"
         last = project.git("rev-list", "-1", "HEAD", "--", f":(literal){path}") if is_committed else None
+        if last and _copied_with_a_bump(project, last, path, original):
+            continue
         content = digest([os.fsencode(path), before.get(path), now.get(path)])
         yield Finding(
             f"frozen:{PurePosixPath(path).name}:{content[:8]}",
@@ -46,6 +48,18 @@ def edited_frozen_files(
             f"Put it back as it is in {release[:9]}, and change {original}: the next release copies that.",
             f"commit: {describe(project.git, last) if last else UNCOMMITTED}",
         )
+
+
+def _copied_with_a_bump(project: Project, commit: str, path: str, original: str) -> bool:
+    """A squash merge of a prepared release may leave no other sign that it was one."""
+    then = Past(project, commit).blobs
+    files = [
+        "pyproject.toml",
+        *(m.file("pyproject.toml") for m in project.members.values()),
+        *project.version_files,
+    ]
+    bump = ("diff-tree", "-r", "--name-only", f"-G{_VERSION_LINE}", commit, "--", *files)
+    return then.get(path) == then.get(original) and bool(project.git(*bump))
 
 
 def _folder(template: str) -> re.Pattern[str]:
@@ -60,6 +74,6 @@ def _folder(template: str) -> re.Pattern[str]:
 def _last_release_commit(project: Project, baseline: Baseline) -> str:
     """The baseline, unless `--since` reaches back beyond a release."""
     git, span = project.git, f"{baseline.commit}..HEAD"
-    marked = git("rev-list", f"--grep=^{RELEASE_TRAILER}: ", span, "--").split()
+    marked = [commit for commit, *_ in Baselines(project).release_commits]
     marked += [last.base for line in project.lines if (last := project.releases.last(line))]
     return next((c for c in git("rev-list", span, "--").split() if c in marked), baseline.commit)

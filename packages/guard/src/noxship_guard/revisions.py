@@ -14,7 +14,7 @@ from noxship_guard.syntax.code import Code
 class Past(Commit):
     def __init__(self, project: Project, commit: str) -> None:
         super().__init__(project.git, commit)
-        self._project = project
+        self._project, self.paths = project, self.blobs.keys()
         self.code = Code((path for path in self.blobs if path.endswith(".py")), self.read)
 
     def hashes(self, pattern: str) -> dict[str, str]:
@@ -41,6 +41,10 @@ class WorkingTree:
         self._root, self._snapshot = project.root, Snapshot(project)
         self.code = Code((path for path in self.hashes("**/*.py") if path.endswith(".py")), self.read)
         self.demands = {kind.name: kind.demanded(project) for kind in project.kinds}
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return list(filter(self.is_file, self._snapshot.paths))
 
     def hashes(self, pattern: str) -> dict[str, str]:
         entries = self._snapshot.files(pattern).items()

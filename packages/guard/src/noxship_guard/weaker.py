@@ -16,7 +16,7 @@ from noxship_guard.revisions import Past, Revision, WorkingTree, changed, runs
 from noxship_guard.rules.assertions import weaker_assertions
 from noxship_guard.rules.cases import dropped_rows
 from noxship_guard.rules.deletions import deleted_tests, ignored_tests
-from noxship_guard.rules.settings import PYPROJECT, reduced_settings
+from noxship_guard.rules.settings import PYPROJECT, Concerns, reduced_settings
 from noxship_guard.rules.skips import added_skips
 from noxship_guard.syntax.changes import Change, Weakening
 from noxship_guard.syntax.code import Code, Scope
@@ -26,24 +26,29 @@ _FIX = "Restore the check, or add a [[tool.noxship.waive]] that says why it may 
 _FIX_IF_LOST = "Restore it, unless it lives on in another form or went with the code that it checked."
 
 
-def weaker_checks(project: Project, baseline: Baseline, old: Past, new: WorkingTree) -> list[Finding]:
+def weaker_checks(
+    project: Project, baseline: Baseline, old: Past, new: WorkingTree, concerns: Concerns
+) -> list[Finding]:
+    """In the files that concern one line of versions."""
     # Few files are nested too deeply to compare, and measuring every one would double the time.
     for _ in range(2):
         try:
-            return list(_findings(project, baseline, old, new))
+            return list(_findings(project, baseline, old, new, concerns))
         except RecursionError:
             old.code.refuse_deep_files()
             new.code.refuse_deep_files()
     raise UserError("guard", "a changed file's constants are nested too deeply to compare", "Simplify them.")
 
 
-def _findings(project: Project, baseline: Baseline, old: Past, new: WorkingTree) -> Iterator[Finding]:
+def _findings(
+    project: Project, baseline: Baseline, old: Past, new: WorkingTree, concerns: Concerns
+) -> Iterator[Finding]:
     paths = changed(old, new, "**/*.py")
     old.load(paths)
     paths |= _users_of_changed_constants(project, old, new, paths)
-    blame = blamer(project, baseline.commit, partial(compare, old))
+    blame = blamer(project, baseline.commit, partial(compare, concerns, old))
     seen: Counter[str] = Counter()
-    for weakening in compare(old, new, {*paths, PYPROJECT}):
+    for weakening in compare(concerns, old, new, {*paths, PYPROJECT}):
         # The same change made twice in one function is two changes.
         seen[id := _id(weakening)] += 1
         yield Finding(
@@ -57,7 +62,7 @@ def _findings(project: Project, baseline: Baseline, old: Past, new: WorkingTree)
             after=weakening.after,
         )
     unreadable = old.code.unreadable | new.code.unreadable
-    for path in sorted(unreadable.keys() & paths & old.code.paths & new.code.paths):
+    for path in sorted(filter(concerns, unreadable.keys() & paths & old.code.paths & new.code.paths)):
         is_past = path not in new.code.unreadable
         yield Finding(
             f"unreadable:{PurePosixPath(path).name}:{digest(os.fsencode(path))[:8]}",
@@ -71,13 +76,14 @@ def _findings(project: Project, baseline: Baseline, old: Past, new: WorkingTree)
         )
 
 
-def compare(old: Past, new: Revision, paths: Collection[str]) -> list[Weakening]:
+def compare(concerns: Concerns, old: Past, new: Revision, paths: Collection[str]) -> list[Weakening]:
     """What is weaker in these files, each change once, in the order of the code."""
-    change = Change(old.code, new.code, paths)
+    change = Change(old.code, new.code, paths if any(map(concerns, {*paths} - {PYPROJECT})) else ())
     found = [*weaker_assertions(change), *dropped_rows(change), *added_skips(change), *ignored_tests(change)]
     found += deleted_tests(change, partial(runs, old), partial(runs, new))
+    found = [weakening for weakening in found if any(map(concerns, weakening.sources))]
     if PYPROJECT in paths:
-        found += reduced_settings(old, new)
+        found += reduced_settings(old, new, concerns)
     once = {(weakening.path, weakening.line or 0, _id(weakening)): weakening for weakening in found}
     return [once[key] for key in sorted(once)]
 

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
 from noxship_core.demands import Demand, Loss, Tests
@@ -15,27 +15,34 @@ PYPROJECT = "pyproject.toml"
 _SETTINGS_FILE = re.compile(r"(^|/)(pyproject\.toml|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg)$")
 _MOST_WORDS = 10
 
+Concerns = Callable[[str], bool]
+"""Whether a file or a folder is of the packages that are compared."""
 
-def reduced_settings(old: Past, new: Revision) -> Iterator[Weakening]:
-    settings = frozenset(filter(_SETTINGS_FILE.search, {*old.blobs, *new.hashes("**")}))
+
+def reduced_settings(old: Past, new: Revision, concerns: Concerns) -> Iterator[Weakening]:
     for kind, before in old.demands.items():
         after = new.demands.get(kind, before)
-        files = {demand.key: demand.file for demand in before}
-        for key, was, now in (*_steps(before, after, new), *_tests(before, after, old, new)):
+        if before == after and _variables(old) == _variables(new):
+            continue
+        paths = sorted(path for path in old.blobs if concerns(path) and _runs(before, path))
+        own = [was for was in before if not was.tests or any(map(concerns, was.tests.paths))]
+        files = {was.key: was.file for was in before}
+        fresh = [now for now in after if now.key not in files]
+        for key, was, now in (*_steps(own, fresh, after, new), *_tests(before, after, paths, old, new)):
             file = next((file for step, file in files.items() if f"{key}.".startswith(f"{step}.")), PYPROJECT)
             name = f"tool.noxship.{key}" if file == PYPROJECT else key
-            place = file, None, key, settings | {file}
+            sources = frozenset({file, *filter(_SETTINGS_FILE.search, {*old.blobs, *new.paths})})
+            place = file, None, key, sources
             yield Weakening("setting", key, f"{name} was reduced", str(was), str(now), *place)
 
 
-def _steps(before: list[Demand], after: list[Demand], new: Revision) -> Iterator[Loss]:
-    fresh = [now for now in after if all(now.key != was.key for was in before)]
+def _steps(before: list[Demand], fresh: list[Demand], after: list[Demand], new: Revision) -> Iterator[Loss]:
     for was in before:
         renamed = [now for now in fresh if was.subject is not None and now.subject == was.subject]
         if candidates := [now for now in after if now.key == was.key] or renamed:
             yield from min((list(_terms(was, now)) for now in candidates), key=len)
         # Where its tests remain, what counts is whether another step runs them.
-        elif not was.tests or not any(_runs([was], path) for path in new.hashes("**")):
+        elif not was.tests or not any(_runs([was], path) for path in new.paths):
             yield Loss(was.key, "part of a release", "not part of a release")
 
 
@@ -45,14 +52,13 @@ def _terms(old: Demand, new: Demand) -> Iterator[Loss]:
             yield from term.losses(f"{old.key}.{key}", new.terms.get(key))
 
 
-def _tests(before: list[Demand], after: list[Demand], old: Past, new: Revision) -> Iterator[Loss]:
+def _tests(
+    before: list[Demand], after: list[Demand], paths: list[str], old: Past, new: Revision
+) -> Iterator[Loss]:
     """Test files that are still there, and that a release runs less of."""
-    if before == after and _variables(old) == _variables(new):
-        return
     unrun, narrowed = defaultdict(list), set()
-    for path in sorted(old.blobs):
-        if not (then := _runs(before, path)) or not new.is_file(path):
-            continue
+    for path in filter(new.is_file, paths):
+        then = _runs(before, path)
         if not (now := _runs(after, path)):
             unrun[min(was.key for was, _ in then)].append(path)
             continue
@@ -70,8 +76,7 @@ def _tests(before: list[Demand], after: list[Demand], old: Past, new: Revision) 
 
 
 def _runs(demands: list[Demand], path: str) -> list[tuple[Demand, Tests]]:
-    found = ((demand, demand.tests) for demand in sorted(demands, key=lambda demand: demand.key))
-    return [(demand, tests) for demand, tests in found if tests and tests.holds(path)]
+    return [(demand, demand.tests) for demand in demands if demand.tests and demand.tests.holds(path)]
 
 
 def _variables(revision: Revision) -> dict[str, dict[str, str]]:
