@@ -38,6 +38,7 @@ def check(repo):
     def run(toml=EACH, **options):
         repo.write({"pyproject.toml": f"[tool.noxship.check.e2e]\n{toml}", "calls": ""})
         project = repo.project()
+        project.kinds = (ENV, CHECK)
         outcome = Runner(
             project,
             Plan((ENV, CHECK), [*ENV.steps(project), *CHECK.steps(project)]),

@@ -56,7 +56,9 @@ def _demands(project: Project) -> list[Demand]:
         Demand(
             f"check.{name}",
             terms={"gpus": AtLeast(check.gpus)},
-            tests=(Tests(_files(project, name, check)),) if check.each else (),
+            tests=Tests(_files(project, name, check)) if check.each else None,
+            variables=check.variables,
+            runs_in=f"env.{check.env}",
             subject=check.command,
         )
         for name, check in project.tables("check", Check).items()
