@@ -79,7 +79,7 @@ def test_from_a_failing_test_to_a_pushed_release(workspace, tmp_path):
 
 def test_a_rehearsal_reports_what_would_stop_a_release_and_goes_on(workspace):
     repo = workspace.configure('[[tool.noxship.waive]]\nfinding = "gone"\nreason = "old"')
-    repo.git("switch", "--detach")
+    repo.write({"checks/test_left_out.py": "def test_it(): ..."}).git("switch", "--detach")
     repo.git("config", "--remove-section", "user")
     before = repo.git("show-ref", "--head"), repo.git("status", "--porcelain")
     refused = repo.nox("-s", "release", "--", "minor", fails=True)
@@ -93,6 +93,7 @@ def test_a_rehearsal_reports_what_would_stop_a_release_and_goes_on(workspace):
     assert "A release would be refused. First fix what is warned of above: dirty, detached" in output
     assert "Next:" not in output
     assert "test-top: too slow" in repo.read(".nox/noxship/release/rehearsal.md")
+    assert "  - checks/test\\_left\\_out.py" in repo.read(".nox/noxship/release/rehearsal.md")
     for flags, how in ([], "reused"), (["--rerun"], "ran"):
         output = repo.nox("-s", "release", "--", "--skip", "test-top=too slow", *flags)
         assert set(rows(output).values()) == {f"passed {how}", "skipped"}

@@ -48,6 +48,7 @@ TEST = StepKind(
     tables=("test",),
     passes_on=True,
     check_narrowed=_require_a_test,
+    preflight=strays,
     default=True,
     demands=lambda project: [s.demand(project) for s in suites.of(project) if s.config.release],
 )
