@@ -1,11 +1,15 @@
 import shutil
 from zipfile import ZipFile
 
+import msgspec
 import pytest
 
-from noxship_core import UserError
+from noxship_core import Environment, Receipt, Result, Upstream, UserError
+from noxship_core.findings import Refused
+from noxship_release.distributions import imports
 
 LOW = "packages/low/src/low/__init__.py"
+PYPROJECT = "packages/low/pyproject.toml"
 
 
 def dist(repo):
@@ -107,3 +111,140 @@ def test_a_rehearsal_builds_what_is_on_disk_and_remembers_it(low):
     low.repo.write({".git/hooks/pre-commit": None, "packages/low/src/low/new.py": None})
     with pytest.raises(UserError, match=r"'low\.new'"):
         low.rehearse()
+
+
+def amend(repo, text, requirements="[]"):
+    """Adds to `low`'s pyproject.toml."""
+    old = repo.read(PYPROJECT).replace("dependencies = []", f"dependencies = {requirements}")
+    repo.write({PYPROJECT: f"{old}\n{text}\n"}).commit()
+
+
+def add_wheel(index, name, version, code="", requires=()):
+    """`index` is a folder that serves as a simple index."""
+    path, info = index / name / f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"
+    path.parent.mkdir(parents=True)
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    with ZipFile(path, "w") as archive:
+        archive.writestr(f"{name}.py", code)
+        archive.writestr(f"{info}/METADATA", "\n".join(lines + [f"Requires-Dist: {r}" for r in requires]))
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", "")
+    (path.parent / "index.html").write_text(f'<a href="{path.name}">{path.name}</a>')
+    return path
+
+
+def with_outputs(releaser, **outputs):
+    """Gives the release the receipts of these steps."""
+    for step, value in outputs.items():
+        result = Result("", outputs=msgspec.to_builtins(value))
+        releaser.evidence.receipts.append(Receipt(step=step, tree={}, machine={}, result=result, seconds=0))
+
+
+def test_entry_points_must_resolve(low):
+    low.repo.write({LOW: "def main(): ...\n", "packages/low/src/low/gui.py": "import tk9\ndef show(): ...\n"})
+    scripts = {"good": "low:main", "typo": "low:mian", "gone": "low.cli:main", "gui": "low.gui:show"}
+    lines = [f'{name} = "{value}"' for name, value in (scripts | {"unseen": "low.gui:hide"}).items()]
+    amend(low.repo, "\n".join(["[project.scripts]", *lines, "[project.entry-points.tk9]", 'low = "low.gui"']))
+    with pytest.raises(Refused) as refused:
+        low.rehearse()
+    found = {finding.id.rpartition(":")[2]: finding.warning for finding in refused.value.findings}
+    assert found == {"typo": False, "gone": False, "unseen": False, "gui": True}
+
+    for finding in refused.value.findings:
+        low.repo.configure(f'[[tool.noxship.waive]]\nfinding = "{finding.id}"\nreason = "Later"')
+    assert len(low.rehearse()[0].findings) == 4
+
+
+@pytest.mark.parametrize("override", [False, True])
+def test_private_names_come_from_their_own_index(low, tmp_path, override):
+    for name, requires in {"direct": ["indirect"], "indirect": [], "unused": ["nowhere"]}.items():
+        add_wheel(low.repo.root / "private", name, "1", requires=requires)
+        add_wheel(tmp_path / "public", name, "9", "raise SystemExit('the namesake')")
+    sources = "".join(f'{name} = {{ index = "private" }}\n' for name in ("direct", "indirect", "unused"))
+    root = low.repo.read("pyproject.toml").replace("[tool.uv.sources]\n", f"[tool.uv.sources]\n{sources}")
+    low.repo.write({"pyproject.toml": root, LOW: "import direct, indirect"}).configure(f"""
+        [tool.uv]
+        override-dependencies = {["direct>=1"] * override}
+        index = [
+            {{ name = "private", url = "private", explicit = true }},
+            {{ url = "{(tmp_path / "public").as_uri()}", default = true }},
+        ]
+    """)
+    amend(low.repo, "", '["direct"]')
+    assert "1 wheel built and checked" in low.rehearse()[0].summary
+
+
+def test_a_dependency_that_was_tested_from_git_is_named(low):
+    sources = {"six": "https://example.org/fork.git", "dev-tool": "tools/dev"}
+    with_outputs(low, env=Environment(name="default", python="", interpreter="", sources=sources))
+    low.repo.configure("no-deps = true")
+    amend(low.repo, "", '["Six"]')
+    assert [(f.id, f.warning) for f in low.rehearse()[0].findings] == [("wheel-dependency:six", True)]
+
+
+@pytest.mark.parametrize("requirements", ['["up==1"]', '["between"]', "[]"])
+def test_a_patched_upstream_is_installed_and_shipped_apart(low, make_repo, tmp_path, requirements):
+    add_wheel(tmp_path / "index", "up", "1")
+    add_wheel(tmp_path / "index", "between", "1", requires=["up"])
+    low.repo.configure(f'[[tool.uv.index]]\nurl = "{(tmp_path / "index").as_uri()}"\ndefault = true')
+    upstreams = {}
+    for name in ("up", "idle"):
+        pyproject = low.repo.read(PYPROJECT).replace('"low"', f'"{name}"').replace("0.1.0", "1")
+        git = make_repo(name).write({"py/pyproject.toml": pyproject, f"py/src/{name}/__init__.py": "NEW = 1"})
+        where = {"tree": git.commit(), "git_dir": str(git.root / ".git"), "root": "py"}
+        upstreams[name] = Upstream(name=f"patched-{name}", origin="", **where)
+    with_outputs(low, **upstreams)
+    amend(low.repo.write({LOW: "from up import NEW"}), "", requirements)
+    low.release()
+    assert [path.name for path in (low.repo.root / "dist/patched").iterdir()] == ["up-1-py3-none-any.whl"]
+    assert "needs a patched upstream, which no index has: patched/up-1-" in low.repo.git("tag", "-n99")
+
+
+def test_a_large_download_is_announced_first(low, tmp_path):
+    add_wheel(tmp_path / "index", "nvidia_cublas", "1").parent.rename(tmp_path / "index" / "nvidia-cublas")
+    low.repo.configure(f'[[tool.uv.index]]\nurl = "{(tmp_path / "index").as_uri()}"\ndefault = true')
+    amend(low.repo, "", '["nvidia-cublas"]')
+    low.rehearse()
+    log = low.repo.project().log_file("tag").read_text()
+    assert log.index("set `no-deps = true`") < log.index("pip install")
+
+
+def test_a_thread_does_not_hold_up_the_import_check(low):
+    low.repo.write({LOW: "import threading\nthreading.Timer(600, print).start()\n"})
+    assert "1 wheel" in low.rehearse()[0].summary
+
+
+def test_an_import_that_hangs_is_ended_and_named(low, monkeypatch):
+    monkeypatch.setattr(imports, "_SECONDS", 3)
+    low.repo.write({LOW: "import time\ntime.sleep(600)\n"})
+    with pytest.raises(UserError, match=r"(?s)import of the wheels: did not finish in 3 s.*NOXSHIP_TIMEOUT"):
+        low.rehearse()
+
+
+def test_a_build_without_isolation_has_its_environment(low, tmp_path):
+    """Only the environment's PYTHONPATH leads to the backend, as only an environment has torch."""
+    backend = f"""
+        import shutil
+        def build_wheel(folder, *options, **more):
+            return shutil.copy({str(add_wheel(tmp_path, "low", "0.2.0"))!r}, folder).rpartition("/")[2]
+    """
+    pyproject = low.repo.read(PYPROJECT).replace('["uv_build"]', "[]").replace("uv_build", "backend")
+    source = {LOW: None, "packages/low/low.py": "", "tools/backend.py": backend}
+    low.repo.write({PYPROJECT: pyproject, **source}).configure("sdist = false")
+    with pytest.raises(UserError, match="name an environment as `env`"):
+        low.rehearse()
+    low.repo.configure("""
+        env = "build"
+        [tool.noxship.env.build]
+        variables.PYTHONPATH = "$NOXSHIP_ROOT/tools"
+    """).nox("-s", "lock", "--", "build")
+    assert "1 wheel built" in low.repo.nox(
+        "-s",
+        "release",
+        "--",
+        "minor",
+        "--dry-run",
+        "--skip=guard=No",
+        "--skip=test=No",
+        "--skip=env-default=No",
+    )

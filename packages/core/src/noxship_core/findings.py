@@ -38,6 +38,15 @@ class Finding(Struct, frozen=True, omit_defaults=True):
         return cls(id, error.place, error.cause, error.mend, error.detail, waivable=False, warning=warning)
 
 
+class Refused(UserError):
+    """Findings that stop work which is no step. They are shown as a step's are, and may be waived."""
+
+    def __init__(self, place: str, cause: str, findings: list[Finding]) -> None:
+        detail = "\n".join(f"{each.place}: {each.message} ({each.id})" for each in findings)
+        super().__init__(place, cause, "Fix or waive each finding.", detail)
+        self.findings = findings
+
+
 class Waiver(Table):
     """One entry of `[[tool.noxship.waive]]`."""
 

@@ -69,6 +69,10 @@ class Environment(Struct, frozen=True, kw_only=True):
     """The declared CUDA version."""
     stand_in: bool = False
     """Whether an existing interpreter took the place of the locked conda layer."""
+    sources: dict[str, str] = {}
+    """Where the packages come from that are from git, a URL or a path, by name. No member is among them."""
+    upstream_wheels: dict[str, str] = {}
+    """What was installed for each upstream that is not editable."""
 
     def environ(self, extra: Mapping[str, str] | None = None) -> dict[str, str]:
         """All the variables for a process in this environment."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from noxship_core.workspace import Member, setting
 
 if TYPE_CHECKING:
     from noxship_core.kinds import StepKind
+    from noxship_core.receipts import Receipt
     from noxship_core.releases import Releases
 
 T = TypeVar("T")
@@ -34,6 +35,8 @@ class Project:
         self.git = Git(self.root)
         self._read(Disk(self.root), pyproject)
         self.locks = self.root / "locks"
+        self.provide: Callable[[Collection[str]], Mapping[str, Receipt]] = lambda steps: {}
+        """Brings steps up to date, for their outputs. The sessions set this."""
 
     def at(self, commit: str | Commit) -> "Project":
         """As a commit has it. Its configuration, its members and `reader` are the commit's."""

@@ -72,7 +72,7 @@ class Gate:
         return [
             Finding(f"idle-waiver:{id}", "pyproject.toml", f"the waiver of {id} {message}", fix, warning=True)
             for id in self._project.waivers
-            if id not in found
+            if id not in found and not id.startswith("wheel-")  # Wheels are judged after the steps.
         ]
 
     def _judge(self, step: Step) -> StepStatus:

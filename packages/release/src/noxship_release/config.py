@@ -30,6 +30,8 @@ class ReleaseConfig(Table):
     """The modules to import from the installed wheels. By default, their top-level ones."""
     python: str | None = None
     """The interpreter that builds and imports, as uv's `--python` takes it."""
+    env: str | None = None
+    """The environment to build in, without isolation."""
 
     def __post_init__(self) -> None:
         if self.message is not None and not self.message.strip():

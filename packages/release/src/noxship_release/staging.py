@@ -17,7 +17,7 @@ from noxship_core.versions import Line
 from noxship_core.wording import counted, listed
 from noxship_release import notes, tags
 from noxship_release.config import member_bumps
-from noxship_release.distributions import Builder, Built
+from noxship_release.distributions import Builder, Built, Tested
 from noxship_release.draft import Draft
 from noxship_release.evidence import Evidence
 from noxship_release.git import commits
@@ -50,7 +50,7 @@ def stage(draft: Draft, evidence: Evidence, log: Log) -> Staged:
         staged = Staged(
             draft.checkout, _commit(draft, worktree, log, trial=False), draft.bumps, {}, draft.branch
         )
-        folder, built = _build_and_keep(staged, worktree, log)
+        folder, built = _build_and_keep(staged, worktree, log, Tested.of(evidence.receipts), check=True)
     objects = {}
     for target in [] if draft.branch else draft.targets:
         message = tags.text(draft, target, evidence, built)
@@ -63,7 +63,8 @@ def stage(draft: Draft, evidence: Evidence, log: Log) -> Staged:
 def rehearse(draft: Draft, evidence: Evidence, log: Log, *, rerun: bool = False) -> tuple[Result, bool]:
     """`stage` with no identity, no signature and nothing kept. Also says if an earlier build was reused."""
     project, folder = draft.project, draft.project.state / "release"
-    memory, key = folder / "rehearsed.json", _rehearsal_key(draft)
+    tested = Tested.of(evidence.receipts)
+    memory, key = folder / "rehearsed.json", digest([_rehearsal_key(draft), tested])
     kept = None
     with suppress(OSError, msgspec.DecodeError):
         kept = None if rerun else msgspec.json.decode(memory.read_bytes(), type=_Rehearsed).get(key)
@@ -72,7 +73,7 @@ def rehearse(draft: Draft, evidence: Evidence, log: Log, *, rerun: bool = False)
         memory.unlink(missing_ok=True)
         with temporary(draft.checkout, log) as worktree:
             _commit(draft, worktree, log, trial=True)
-            builder = Builder(project, worktree, member_bumps(project, draft.bumps), log)
+            builder = Builder(project, worktree, member_bumps(project, draft.bumps), log, tested)
             kept = (built := builder.build()), hashes(builder.folder, built)
         write_atomic(memory, msgspec.json.encode({key: kept}))
     built, files = kept
@@ -91,7 +92,7 @@ def distributions(staged: Staged, log: Log) -> tuple[Path, Built]:
         return folder, msgspec.json.decode((folder / "built.json").read_bytes(), type=Built)
     with temporary(staged.checkout, log) as worktree:
         worktree.check_out(staged.commit)
-        return _build_and_keep(staged, worktree, log)
+        return _build_and_keep(staged, worktree, log, Tested.patches(staged.checkout.project), check=False)
 
 
 def hashes(folder: Path, built: Built) -> dict[str, str]:
@@ -128,10 +129,12 @@ def _prove_only_versions_differ(draft: Draft, worktree: Worktree) -> None:
             raise UserError(path, cause, "If it was edited just now, run the same command again.")
 
 
-def _build_and_keep(staged: Staged, worktree: Worktree, log: Log) -> tuple[Path, Built]:
+def _build_and_keep(
+    staged: Staged, worktree: Worktree, log: Log, tested: Tested, *, check: bool
+) -> tuple[Path, Built]:
     project, folder = staged.checkout.project, _kept(staged)
-    builder = Builder(project, worktree, member_bumps(project, staged.bumps), log)
-    built = builder.build()
+    builder = Builder(project, worktree, member_bumps(project, staged.bumps), log, tested)
+    built = builder.build(check=check)
     shutil.rmtree(folder.parent, ignore_errors=True)
     folder.parent.mkdir(parents=True)
     shutil.move(builder.folder, folder)

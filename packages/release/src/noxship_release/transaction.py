@@ -80,7 +80,7 @@ def finish(staged: Staged, log: Log, *, push: bool) -> tuple[Result, str]:
         moved = _move_refs(staged)
         if ReleaseCommit.at(checkout.git, staged.commit):
             findings += map(_kept_file, checkout.follow(staged.commit))
-        findings += _deliver(staged, folder, built.files)
+        findings += _deliver(staged, folder, [*built.files, *built.patched])
         pages = _write_notes(staged)
         if moved:
             Git(checkout.git.folder, RELEASING).run("hook", "run", "--ignore-missing", "post-commit")
@@ -160,10 +160,10 @@ def _deliver(staged: Staged, folder: Path, names: list[str]) -> Iterator[Finding
     for name in names:
         if (dist / name).is_file() and sha256(dist / name) == hashes.get(name):
             continue
-        dist.mkdir(exist_ok=True)
+        (dist / name).parent.mkdir(parents=True, exist_ok=True)
         if not project.git.ignored([f"dist/{name}"]) and not (ignore.exists() and ignore.read_bytes()):
             ignore.write_text("*\n")  # As `uv build` does.
-        Path(shutil.copy(folder / name, dist / f".{name}.partial")).replace(dist / name)
+        Path(shutil.copy(folder / name, dist / f".{Path(name).name}.partial")).replace(dist / name)
         if name in hashes and sha256(dist / name) != hashes[name]:
             message, fix = "was built again, and differs from what the tag records", "Use the first copy."
             yield Finding(f"rebuilt:{name}", f"dist/{name}", message, fix, waivable=False, warning=True)

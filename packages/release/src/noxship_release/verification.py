@@ -220,11 +220,12 @@ class _Commit:
             fix = f"run `git checkout {claims.tag}` and `git submodule update --init --recursive`"
             yield Check("distributions", "not checked", f"{listed(stale)} is not as the tag has it: {fix}")
             return
+        project.provide = self._here.provide
         builder = Builder(
             project, self._worktree, config.member_bumps(project, {line: Bump(version, version)}), self._log
         )
         try:
-            built = builder.build().files
+            built = builder.build(check=False).files
         except UserError as error:
             yield Check("distributions", "not checked", f"{error.place} {error.cause}: see {self._log.path}")
             return

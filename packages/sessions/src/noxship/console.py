@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from noxship import github
 from noxship_core import Finding, Project, Step, UserError
 from noxship_core.errors import printable
-from noxship_core.findings import blocking
+from noxship_core.findings import Refused, blocking
 from noxship_core.wording import clipped, listing
 from noxship_engine.outcomes import HEADINGS, Outcome
 
@@ -90,7 +90,7 @@ class Console:
             self.say(textwrap.indent(listing((f"{f.place}: {f.message}" for f in findings), 5), "  "))
 
     def error(self, error: UserError) -> None:
-        self.findings([Finding.of("", error)])
+        self.findings(error.findings if isinstance(error, Refused) else [Finding.of("", error)])
 
     def findings(self, findings: Iterable[Finding]) -> None:
         findings = list(findings)

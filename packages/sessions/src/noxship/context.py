@@ -29,6 +29,7 @@ class Failed(Exception):
 class Context:
     def __init__(self, project: Project, own: Sequence[own_sessions.SessionStep] = ()) -> None:
         project.kinds = own_sessions.among(kinds.KINDS, own)
+        project.provide = lambda steps: self.job("provide", steps).needs
         self.project, self._own = project, own
         self.plan = Plan.of(project)
         self.console = Console(project)

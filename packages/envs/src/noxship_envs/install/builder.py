@@ -6,8 +6,10 @@ from importlib.metadata import Distribution
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from noxship_core import Environment, Upstream, UserError
+from noxship_core.errors import redact
 from noxship_core.files import digest, sha256
 from noxship_envs.conda import layer as conda
 from noxship_envs.conda.layer import CondaLock
@@ -18,7 +20,14 @@ from noxship_envs.install.layout import Contents, Layout, remove
 from noxship_envs.install.python_layer import PythonLayer
 from noxship_envs.install.source_builds import Source, SourceBuilds, label
 from noxship_envs.installers import Installers
-from noxship_envs.metadata.distributions import Installed, copied, distributions, installed, wheel_name
+from noxship_envs.metadata.distributions import (
+    Installed,
+    copied,
+    distributions,
+    installed,
+    not_from_an_index,
+    wheel_name,
+)
 from noxship_envs.metadata.pins import Pin
 from noxship_envs.metadata.upstreams import editable_tree
 from noxship_envs.spec.conda import environment_file
@@ -87,7 +96,27 @@ class Builder:
         interpreter.extend_path(layout, trees)
         files = [layout.finish(after), layout.python, *trees]
         packages = installed(layout.conda, layout.venv, layout.site)
+        environment = self._with_origins(environment, after, wheels)
         return Built(environment, base, inherited, layout.site, packages, layer.locked, wheels, files)
+
+    def _with_origins(
+        self, environment: Environment, after: Contents, wheels: dict[str, Path]
+    ) -> Environment:
+        """A release compares these with what its wheels ask for."""
+        project, builds = self.declaration.project, self.declaration.config.build
+        sources = not_from_an_index(self.layout.site)
+        for build in builds:
+            origin = build.path or (build.requirement or "").partition("@")[2].strip()
+            if origin and label(build) in after.wheels:
+                sources[wheel_name(Path(after.wheels[label(build)]))] = origin
+        own, editable = f"{project.root.as_uri()}/", [build.upstream for build in builds if build.editable]
+        return replace(
+            environment,
+            sources={
+                n: redact(url.removeprefix(own)) for n, url in sources.items() if n not in project.members
+            },
+            upstream_wheels={name: str(wheel) for name, wheel in wheels.items() if name not in editable},
+        )
 
     def _refuse_the_impossible(self) -> None:
         """Before the environment that is there is touched."""

@@ -42,6 +42,13 @@ def copied(site: Path) -> set[str]:
     return {name for name, folder in folders.items() if folder is not None and not folder.get("editable")}
 
 
+def not_from_an_index(site: Path) -> dict[str, str]:
+    """URLs by name. A wheel in a folder is left out, as noxship installs its own builds from such."""
+    origins = ((name, each.read_text("direct_url.json")) for name, each in distributions([site]).items())
+    urls = {name: json.loads(origin)["url"] for name, origin in origins if origin}
+    return {name: url for name, url in urls.items() if not (url.startswith("file:") and url.endswith(".whl"))}
+
+
 def wheel_name(wheel: Path) -> str:
     return package_name(wheel.name.partition("-")[0])
 
