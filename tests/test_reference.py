@@ -10,6 +10,7 @@ import noxship_checks.config
 from noxship import sessions
 from noxship.kinds import KINDS
 from noxship.registration import parser_of
+from noxship.sessions import publish
 from noxship_core import Project
 from noxship_core.findings import Waiver
 from noxship_core.versions import FreezeConfig, LineConfig, VersionConfig
@@ -19,10 +20,12 @@ from noxship_guard.config import Pin
 from noxship_parity.config import Check
 from noxship_patches.config import UpstreamConfig
 from noxship_release.config import ReleaseConfig
+from noxship_release.publish.config import Target
 from noxship_testing.config import LintConfig, SuiteConfig
 
 ROOT = Path(__file__).parent.parent
 SESSIONS = sessions.of(Plan([msgspec.structs.replace(kind, optional=False) for kind in KINDS], []))
+SESSIONS.append(publish.SESSION)
 STRUCTS = {
     "upstream.NAME": UpstreamConfig,
     "env.NAME": EnvConfig,
@@ -37,6 +40,7 @@ STRUCTS = {
     "version.line.NAME": LineConfig,
     "freeze": FreezeConfig,
     "release": ReleaseConfig,
+    "publish.NAME": Target,
 }
 
 

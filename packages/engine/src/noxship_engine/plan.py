@@ -10,11 +10,14 @@ from noxship_core import Project, Step, UserError
 from noxship_core.errors import suggest
 from noxship_core.kinds import StepKind
 
-TABLES = ("version", "freeze", "release", "waive")
+TABLES = ("version", "freeze", "release", "publish", "waive")
 """The keys of `[tool.noxship]` that belong to no kind of step."""
 
 
 class Plan:
+    tables: tuple[str, ...] = ()
+    """The keys that `[tool.noxship]` has."""
+
     def __init__(self, kinds: Sequence[StepKind], steps: Iterable[Step]) -> None:
         self.kinds = {kind.name: kind for kind in kinds}
         self.steps = sorted(steps, key=lambda step: list(self.kinds).index(step.kind))
@@ -34,7 +37,9 @@ class Plan:
             raise UserError("pyproject.toml: tool.noxship", f"unknown key `{key}`", suggest(key, tables))
         # No step reads these, yet a mistake in one should not wait for the end of a release.
         _ = project.waivers, project.lines, project.freezes
-        return cls(project.kinds, [step for kind in project.kinds for step in kind.steps(project)])
+        plan = cls(project.kinds, [step for kind in project.kinds for step in kind.steps(project)])
+        plan.tables = tuple(project.config)
+        return plan
 
     def demanding(self, names: Collection[str]) -> "Plan":
         """The plan of a release that demands no step but these."""

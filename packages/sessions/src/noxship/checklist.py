@@ -151,7 +151,7 @@ class Checklist:
     def command(self, session: str, *words: str) -> str:
         """With this run's packages, skips and the flags that say what a release does."""
         packages = [word for text in self.options.package for word in ("--package", text)]
-        flags = [f"--{name}" for name in ("prepare", "push") if getattr(self.options, name)]
+        flags = [f"--{name}" for name in ("prepare", "push", "publish") if getattr(self.options, name)]
         skipped = [word for text in self._given_skips for word in ("--skip", text)]
         return self.project.command(session, *words, *packages, *flags, *skipped)
 

@@ -1,7 +1,7 @@
 """The sessions, in the order that `nox -l` lists them. Each module is the command line of one subject."""
 
 from noxship.context import Session
-from noxship.sessions import envs, lock, patches, release, status, steps, verify
+from noxship.sessions import envs, lock, patches, publish, release, status, steps, verify
 from noxship_engine.plan import Plan
 
 
@@ -9,6 +9,7 @@ def of(plan: Plan) -> list[Session]:
     return [
         *release.SESSIONS,
         *verify.SESSIONS,
+        *([publish.SESSION] if "publish" in plan.tables else []),
         *steps.kind_sessions(plan),
         *lock.SESSIONS,
         *status.SESSIONS,

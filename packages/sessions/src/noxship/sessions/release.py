@@ -5,13 +5,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from noxship.context import Context, Session
+from noxship.sessions import publish
 from noxship_core import UserError
 
 if TYPE_CHECKING:
     from noxship.checklist import Checklist
 
 
-def _release(run: "Checklist") -> None:
+def _release(context: Context, run: "Checklist") -> None:
     from noxship_release import staging, transaction
     from noxship_release.git import checkout, locking
 
@@ -24,7 +25,12 @@ def _release(run: "Checklist") -> None:
             staged = staged or staging.stage(draft, evidence, log)
             result, next_command = transaction.finish(staged, log, push=run.options.push)
     run.close(result)
-    run.console.next(next_command)
+    if run.options.publish:
+        publish.publish(context, list(staged.tags))
+    elif run.options.push and staged.tags and "publish" in run.project.config:
+        run.console.next(run.project.command("publish"))
+    else:
+        run.console.next(next_command)
 
 
 def _rehearse(run: "Checklist") -> None:
@@ -58,12 +64,14 @@ def _undo(context: Context, options: Namespace) -> None:
 def _run(session: str, context: Context, options: Namespace) -> None:
     from noxship.checklist import Checklist, Policy
 
+    if options.publish and not options.undo:
+        publish.check_arguments(context, options)
     if options.undo:
         _undo(context, options)
     elif options.dry_run or options.version is None:
         _rehearse(Checklist(session, context, options, Policy("Rehearsing", "Rehearsal", strict=False)))
     else:
-        _release(Checklist(session, context, options, Policy("Releasing", "Release", strict=True)))
+        _release(context, Checklist(session, context, options, Policy("Releasing", "Release", strict=True)))
 
 
 def _options(parser: ArgumentParser) -> None:
@@ -78,6 +86,7 @@ def _options(parser: ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="rehearse: do everything but move a ref")
     add("--prepare", action="store_true", help="make the release commit on a new branch, and no tag")
     add("--push", action="store_true", help="push the branch and the tag together")
+    add("--publish", action="store_true", help="after the push, run the targets of [tool.noxship.publish]")
     skip = "leave out a step or a kind of step; the tag records the reason"
     add("--skip", action="append", default=[], metavar="STEP=REASON", help=skip)
     add("--rerun", action="store_true", help="reuse nothing from earlier runs")

@@ -1,0 +1,1 @@
+"""Uploads a pushed release, or runs commands for it. Each target is done once."""
