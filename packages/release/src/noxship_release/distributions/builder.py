@@ -105,7 +105,7 @@ class Builder:
 
     def _build_upstream(self, upstream: Upstream, project: Path) -> Path:
         self._log.progress(f"building the patched {upstream.name}")
-        version = re.search(r"\d.*", getattr(upstream, "tag", ""))
+        version = re.search(r"\d.*", upstream.tag)
         pretend = {"SETUPTOOLS_SCM_PRETEND_VERSION": version[0]} if version else {}
         return self._wheel_only(f"the patched {upstream.name}", project, pretend)[0]
 

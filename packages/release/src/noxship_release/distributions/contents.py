@@ -183,7 +183,7 @@ class Comparison:
     def _is_wanted(self, path: str, name: str) -> bool:
         """Beside its packages, a flat layout has scripts and tools that no one means to ship."""
         module = _module(name.rstrip("/"))
-        if module.lower() == self._member.name.replace("-", "_") or module in self._imported:
+        if module.lower() == self._wheel.name.replace("-", "_") or module in self._imported:
             return True
         in_src, is_package = path == f"{self._base}src/{name}", f"{path}__init__.py" in self._source.files
         return (in_src or is_package) if self._is_empty else (in_src and name != "__init__.py")
@@ -206,7 +206,7 @@ class Comparison:
     @cached_property
     def _own_package(self) -> set[str]:
         """Its files, if the wheel has nothing of the package that is named as the distribution is."""
-        name = self._member.name.replace("-", "_")
+        name = self._wheel.name.replace("-", "_")
         files = {t for t in self._expected.values() if _module(t).lower().partition(".")[0] == name}
         return files if files.isdisjoint(self._wheel.files) else set()
 
