@@ -7,7 +7,6 @@ import tomllib
 
 import pytest
 
-from noxship.__main__ import main
 from noxship_engine.plan import Plan
 
 COMMIT, OTHER = "1a" * 20, "2b" * 20
@@ -60,21 +59,6 @@ FRAMEWORK = {
         export PIP_PRE=1; SKIP_CUDA=1 pip install --no-deps numpy
     """,
 }
-
-
-@pytest.fixture
-def bare(make_repo):
-    return make_repo("my répo")
-
-
-@pytest.fixture
-def init(bare, monkeypatch, capsys):
-    def init(*arguments, status=0):
-        monkeypatch.chdir(bare.root)
-        assert main(["init", *arguments]) == status
-        return "".join(capsys.readouterr())
-
-    return init
 
 
 def config(repo):
@@ -232,11 +216,7 @@ def test_patches_that_no_build_applies_find_their_pinned_upstream(bare, init):
     said = init()
     assert config(bare)["upstream"] == {
         "big-server": {"pypi": "big-server==1.2", "patches": [f"patches/big_server/{n}.patch" for n in "ba"]},
-        "trainer": {
-            "git": "https://example.org/trainer.git",
-            "rev": COMMIT,
-            "patches": ["patches/trainer.diff"],
-        },
+        "trainer": {"submodule": "vendor/trainer", "patches": ["patches/trainer.diff"]},
     }
     assert config(bare)["env"]["default"]["conda-file"] == "environment.yml"
     assert "patches/: patches in no series: stray.diff" in said

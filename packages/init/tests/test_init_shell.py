@@ -160,7 +160,7 @@ def test_the_spellings_of_pip(read, line):
 )
 def test_the_ways_to_apply_patches(read, lines):
     recipe = read(f"git clone https://example.org/x.git\n{lines}\n")
-    applied = [(patch, recipe.clone_at(folder).name) for patch, folder, _ in recipe.applications]
+    applied = [(patch, recipe.clone_at(folder).name) for patch, folder, *_ in recipe.applications]
     assert applied == [("p/a.patch", "x"), ("p/b.patch", "x")]
 
 

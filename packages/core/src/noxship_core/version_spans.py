@@ -174,6 +174,7 @@ def _in_python(body: bytes, own: Collection[str]) -> list[Written] | None:
 
     whole = literals(given + [value for name, value in assigned if name == "__version__"])
     whole = whole or literals([value for name, value in assigned if name.strip("_") == "version"])
+    whole = whole or literals([value for name, value in assigned if "version" in name and _key(name) in own])
     parts = [written for written in _in_parts(body) if written.key in ("", *own)]
     if not whole:
         return parts

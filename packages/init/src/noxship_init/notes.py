@@ -1,7 +1,7 @@
 """What `init` has to tell the maintainer: each thing that it left out, guessed or found amiss."""
 
 from collections.abc import Iterable, Iterator
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import NamedTuple
 
 from noxship_init.disk import CHECKOUT
@@ -24,6 +24,12 @@ class Topic(Enum):
     UNQUOTED = "Unquoted bounds: the shell reads a redirect, and the bound is lost"
     DISAGREES = "Pins that disagree"
     GUESSED = "To check"
+
+
+class Decision(IntEnum):
+    """What is left for the maintainer to decide, the most important first."""
+
+    VERSION, PATCHES, WORKFLOW, SUITES, CHECKS, BUILDS, INSTALL, PARALLEL = range(8)
 
 
 class Note(NamedTuple):

@@ -32,6 +32,9 @@ class Configuration:
         except UserError as error:
             self._repository.note(Topic.LEFT_OUT, Place(FILE), f"{header}: {error.cause}")
 
+    def has(self, key: str, name: str) -> bool:
+        return name in self.project.config.get(key, {})
+
     def _append(self, text: str) -> None:
         added = f"{self.added}\n{text}"
         try:

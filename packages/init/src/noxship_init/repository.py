@@ -9,7 +9,7 @@ from noxship_core.git import Git
 from noxship_core.kinds import StepKind
 from noxship_core.snapshot import LITTER
 from noxship_core.workspace import setting
-from noxship_init.notes import Note, Place, Topic
+from noxship_init.notes import Decision, Note, Place, Topic
 
 
 class Repository:
@@ -17,6 +17,7 @@ class Repository:
         self.root = root
         self.notes: list[Note] = []
         """What `init` has to say about it."""
+        self.decisions: set[tuple[Decision, str]] = set()
         if not root.is_dir() or Git(root).ask("rev-parse", "--is-inside-work-tree") != "true":
             fix = "Run this in the project's root, or run `git init`."
             raise UserError(root, "is not in a git repository", fix)
@@ -46,6 +47,13 @@ class Repository:
 
     def note(self, topic: Topic, place: Place, text: str) -> None:
         self.notes.append(Note(topic, place, text))
+
+    def decide(self, decision: Decision, text: str) -> None:
+        self.decisions.add((decision, text))
+
+    def lacks(self, *keys: str) -> bool:
+        """Whether `[tool.noxship]` had none of these before."""
+        return self.project.config.keys().isdisjoint(keys)
 
     def text(self, file: str) -> str:
         """Empty for a missing file. A script may hold any bytes in its comments, and a patch anywhere."""

@@ -40,6 +40,7 @@ def _parser() -> ArgumentParser:
         metavar="FILE",
         help="a Dockerfile or a build script to translate, in place of the main ones; may be repeated",
     )
+    init.add_argument("--ci", choices=["github"], help="also write a workflow that checks and releases")
     return parser
 
 
@@ -48,7 +49,8 @@ def _session_names(plan: Plan) -> list[str]:
 
 
 def _init(options: Namespace) -> None:
-    proposal = propose(Path.cwd(), [os.path.relpath(file) for file in options.builds], KINDS, _session_names)
+    builds = [os.path.relpath(file) for file in options.builds]
+    proposal = propose(Path.cwd(), builds, KINDS, _session_names, ci=bool(options.ci))
     console = Console(proposal.project)
     for line in report(proposal.notes):
         console.say(line)
@@ -64,7 +66,9 @@ def _init(options: Namespace) -> None:
             console.say(f"\n{addition.diff()}")
         else:
             addition.write()
-            console.say(f"Wrote {addition.path.name}")
+            console.say(f"Wrote {addition.name}")
+    for number, text in enumerate(proposal.decisions, 1):
+        console.say("\nFor you to decide:\n" * (number == 1) + f"  {number}. {text}")
     if not proposal.additions:
         console.say("Nothing to add")
     elif not options.dry_run:

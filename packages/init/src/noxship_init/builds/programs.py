@@ -173,11 +173,11 @@ def _patch(recipe: Recipe, command: Command, arguments: Arguments) -> None:
 
 
 def _apply(recipe: Recipe, command: Command, paths: list[str], folder: str, arguments: Arguments) -> None:
-    if (strip := arguments.last("-p", "--strip")) not in ("", "0", "1"):
-        recipe.note(Topic.GUESSED, command.place, f"applied with -p{strip}: its paths may need `root`")
+    level = arguments.last("-p", "--strip")
+    strip = int(level) if level.isdecimal() and int(level) > 1 else None
     for path in paths or [join(command.folder, path) for path in command.stdin] or ["its input"]:
         if patch := recipe.disk.likely_origin(path):
-            recipe.applications.append(Application(patch, folder, command.place))
+            recipe.applications.append(Application(patch, folder, command.place, strip))
         else:
             recipe.leave_out(command, f"{posixpath.basename(path)} is not a file of this repository")
 

@@ -56,6 +56,8 @@ class Application(NamedTuple):
     patch: str
     folder: str
     place: Place
+    strip: int | None = None
+    """The N of `-pN`, where the patch itself would not tell."""
 
 
 class Install(NamedTuple):

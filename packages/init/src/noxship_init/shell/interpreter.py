@@ -32,6 +32,21 @@ def builds(text: str) -> bool:
     return bool(_BUILDING.search(text.replace("\\\n", "")))
 
 
+def _installed_folder(name: str, arguments: Sequence[str]) -> str | None:
+    """What a line of Python prints that asks where a package, or all of them, is installed."""
+    code = arguments[1] if "python" in name and len(arguments) == 2 and arguments[0] == "-c" else ""
+    if re.search(r"getsitepackages|purelib|platlib", code):
+        return "/site-packages"
+    if not (asked := re.search(r"""find_spec\(["']([\w.]+)|([\w.]+)\.__(?:file|path)__""", code)):
+        return None
+    parts = ["", "site-packages", *(asked[1] or asked[2]).split(".")]
+    parts += ["__init__.py"] if re.search(r"__file__|\.origin", code) else []
+    ups = len(re.findall(r"\.parent\b|dirname\(", code)) + sum(
+        int(n) + 1 for n in re.findall(r"parents\[(\d)", code)
+    )
+    return "/".join(parts[: len(parts) - ups])
+
+
 class Shell:
     def __init__(
         self, repository: Repository, disk: Disk, on_command: Callable[[Command], None], notes: list[Note]
@@ -229,8 +244,10 @@ class Shell:
             self._start = outer
         elif name in ("cd", "pushd", "popd"):
             self.scope.move(name, *operands[:1])
+        elif name == "set" and arguments[:1] == ("--",):
+            self.scope.set_arguments(arguments[1:])
         elif self._printed is not None:
-            self._printed.append(self._output(name, operands))
+            self._printed.append(_installed_folder(name, arguments) or self._output(name, operands))
         elif name in ("bash", "sh") and len(arguments) == 2 and re.fullmatch(r"-\w*c", arguments[0]):
             with self.subshell():
                 self.read(arguments[1], place)

@@ -37,11 +37,15 @@ class Scope(Struct):
     def given(self, arguments: Sequence[str]) -> Iterator[None]:
         """Within the block, these are `$1`, `$2` and so on."""
         outer = self._take_arguments()
-        self.variables |= {str(n): Value((word,)) for n, word in enumerate(arguments[:9], 1)}
-        self.variables["@"] = self.variables["*"] = Value(tuple(arguments))
+        self.set_arguments(arguments)
         yield
         self._take_arguments()
         self.variables |= outer
+
+    def set_arguments(self, arguments: Sequence[str]) -> None:
+        self._take_arguments()
+        self.variables |= {str(n): Value((word,)) for n, word in enumerate(arguments[:9], 1)}
+        self.variables["@"] = self.variables["*"] = Value(tuple(arguments))
 
     def _take_arguments(self) -> dict[str, Value]:
         return {key: self.variables.pop(key) for key in "@*123456789" if key in self.variables}

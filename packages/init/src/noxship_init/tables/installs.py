@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -38,7 +39,8 @@ class Installs:
 
     def table(self) -> Table:
         recipe, table = self._recipe, self._table
-        for install in recipe.installs:
+        # What is removed before anything is installed belongs to the base image.
+        for install in dropwhile(lambda each: each.removed, recipe.installs):
             self._take(install)
         for name, (install, what) in self._packages.items():
             self._declare(name, install, what)
@@ -83,7 +85,8 @@ class Installs:
     def _upstream_in(self, install: Install) -> Upstream | None:
         """The patched upstream that is installed, by its name or from its clone."""
         clone = self._recipe.clone_at(install.target)
-        upstream = self._upstreams.get(clone.name if clone else package_name(install.target))
+        name = re.sub(r"^/.*/(\w+)-[^/]*\.whl$", r"\1", install.target)
+        upstream = self._upstreams.get(clone.name if clone else package_name(name))
         if upstream and clone and below(install.target, clone.folder) != (upstream.root or "."):
             return None
         return None if install.removed else upstream
@@ -126,7 +129,10 @@ class Installs:
         if install.removed:
             table["excludes"].append(name)
         elif install.built:
-            self._build(install, {"requirement": text})
+            if requirement.extras:  # A build installs no dependencies, so `lock` refuses extras.
+                self._note(Topic.LEFT_OUT, install, f"the extras of {text}: list what they bring")
+                requirement.extras = set()
+            self._build(install, {"requirement": str(requirement)})
             if not install.no_deps:
                 self._note(Topic.GUESSED, install, f"{name} is built without its dependencies: list those")
         elif install.forced:

@@ -12,6 +12,7 @@ from noxship_init.repository import Repository
 from noxship_init.shell.expansion import known
 from noxship_init.tables.upstreams import Upstream
 
+_STARTS_BUILDS = re.compile(r"(?i)(.*/)?(justfile|makefile|docker-bake\.hcl|(docker-)?compose\.ya?ml)")
 _MOST_CONTEXT = 12
 """How many words of earlier commands a pin may take to tell its place from any other."""
 
@@ -21,7 +22,8 @@ def repeated(
 ) -> list[dict[str, str]]:
     """The entries of `[[tool.noxship.pin]]`: each place that holds an upstream's pin as it is now."""
     pins: dict[tuple[str, str], None] = {}
-    for file in sorted({file for recipe in recipes for file in (recipe.file, *recipe.scripts)}):
+    builds = {file for recipe in recipes for file in (recipe.file, *recipe.scripts)}
+    for file in sorted(builds.union(filter(_STARTS_BUILDS.fullmatch, repository.files))):
         script = repository.text(file)
         for upstream in (upstream for upstream in upstreams if upstream.source.ref.text):
             value, placeholder = _pinned(upstream)

@@ -1,30 +1,24 @@
-"""Which patches belong to which upstream, in which order, and where that upstream comes from."""
+"""Which patches belong to which upstream, and in which order."""
 
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from noxship_core.wording import counted, listed
 from noxship_core.workspace import package_name
-from noxship_init.builds.recipe import Clone, Recipe, Ref, repository_name, unique, version_in
-from noxship_init.builds.requirements import exact_version, parse, requirement_of
+from noxship_init.builds.discovery import Builds, hardware_in
+from noxship_init.builds.recipe import Application, Recipe, repository_name, unique, version_in
 from noxship_init.disk import below
-from noxship_init.notes import Place, Topic
+from noxship_init.notes import Decision, Place, Topic
 from noxship_init.repository import Repository
 from noxship_init.shell.expansion import known
+from noxship_init.tables.sources import Source, Sources
 
-
-class Source(Struct, frozen=True):
-    name: str
-    ref: Ref
-    url: str | None = None
-    """None for a release on an index."""
-    submodules: bool = False
-    guess: str = ""
-    """Why it is taken for the source, where no command says that it is."""
+_NO_SOURCE = "nothing says where it comes from, and at which version"
+_FROZEN = "named for another version, or a frozen copy"
 
 
 class Series(Struct):
@@ -32,6 +26,8 @@ class Series(Struct):
     patches: list[str]
     place: Place
     source: Source | None = None
+    prefix: str = ""
+    strip: int | None = None
 
     @property
     def frozen(self) -> bool:
@@ -43,163 +39,208 @@ class Upstream(Struct):
     name: str
     source: Source
     patches: list[str]
-    root: str
+    keys: dict[str, object]
+    """The rest of its table."""
     others: list[Series]
-    """How the other builds patch it."""
+    """How the other main builds patch it."""
+
+    @property
+    def root(self) -> str:
+        return str(self.keys["root"])
+
+    @property
+    def release(self) -> bool:
+        return "release" not in self.keys
 
     def table(self) -> dict[str, object]:
-        source = self.source
-        table: dict[str, object] = (
-            {"git": source.url, "rev": source.ref.text or "HEAD"}
-            if source.url
-            else {"pypi": f"{source.name}=={source.ref.text}"}
-        )
-        stated = {"submodules": source.submodules, "root": self.root, "patches": self.patches}
-        return table | {key: value for key, value in stated.items() if value}
+        table = self.source.table() | self.keys
+        return {key: value for key, value in table.items() if value or key == "release"}
 
 
 class UpstreamFinder:
-    def __init__(self, repository: Repository, recipes: Sequence[Recipe]) -> None:
-        self._repository, self._recipes = repository, recipes
+    def __init__(self, repository: Repository, builds: Builds) -> None:
+        self._repository, self._builds = repository, builds
+        self._sources = Sources(repository, builds.main)
+        self._patches = sorted(file for file in repository.files if file.endswith((".patch", ".diff")))
+        self._why_not: dict[str, str] = {}
+        """Why a patch is in no series."""
 
     def upstreams(self) -> list[Upstream]:
         by_name: dict[str, list[Series]] = {}
-        for series in (series for recipe in self._recipes for series in self._applied(recipe)):
+        for series in (series for recipe in self._builds.main for series in self._applied(recipe)):
             by_name.setdefault(series.name, []).append(series)
-        for series in self._unapplied([series for each in by_name.values() for series in each]):
-            by_name.setdefault(series.name, [series])
-        return [upstream for name in sorted(by_name) if (upstream := self._upstream(by_name[name]))]
-
-    def note_unused(self, upstreams: Sequence[Upstream]) -> None:
-        used = {patch for upstream in upstreams for patch in upstream.patches}
-        for folder, patches in _by_folder([p for p in self._patches if p not in used]).items():
-            text = f"patches in no series: {', '.join(map(posixpath.basename, patches))}"
-            self._repository.note(Topic.LEFT_OUT, Place(f"{folder or '.'}/"), text)
+        for series in self._unapplied():
+            if by_name.setdefault(series.name, [series]) != [series]:
+                self._explain(series.patches, f"{series.name} has a series already")
+        found = [upstream for name in sorted(by_name) if (upstream := self._upstream(by_name[name]))]
+        for recipe in self._builds.others:
+            found += self._of_other_build(recipe, found)
+        self._note_unused({patch for upstream in found for patch in upstream.patches})
+        return found
 
     def _upstream(self, candidates: list[Series]) -> Upstream | None:
         """The working copy of a series comes before a frozen one. A version says more than a commit."""
         sourced = [(series, series.source) for series in candidates if series.source]
         usable = [pair for pair in sourced if known(f"{pair[1].url}{pair[1].ref.text}")]
         if not usable:
-            first, why = candidates[0], "nothing says where it comes from, and at which version"
-            self._repository.note(Topic.LEFT_OUT, first.place, f"the patches of {first.name}: {why}")
+            first = candidates[0]
+            self._repository.note(Topic.LEFT_OUT, first.place, f"the patches of {first.name}: {_NO_SOURCE}")
+            self._explain([p for each in candidates for p in each.patches], f"for {first.name}: {_NO_SOURCE}")
             return None
         series, source = min(usable, key=lambda p: (p[0].frozen, not p[1].ref.version, bool(p[1].guess)))
         if source.guess:
             self._repository.note(Topic.GUESSED, source.ref.place, source.guess)
+        root, prefix = self._folders(series, source)
+        keys: dict[str, object] = {"root": root, "prefix": prefix, "strip": series.strip}
+        keys["patches"] = self._briefly(series.patches)
+        shipped = self._sources.releases.get(source.name)
+        if shipped and not source.url and source.ref.place.file in series.patches:
+            keys |= {"release": False} if shipped.ref.text != source.ref.text else {}
         others = [other for other in candidates if other is not series]
-        return Upstream(series.name, source, series.patches, self._root(series, source), others)
+        return Upstream(series.name, source, series.patches, keys, others)
 
-    def _applied(self, recipe: Recipe) -> Iterator[Series]:
+    def _of_other_build(self, recipe: Recipe, found: Sequence[Upstream]) -> list[Upstream]:
+        """Its own series, which no release needs."""
+        taken, names, more = {p for each in found for p in each.patches}, [each.name for each in found], []
+        for series in self._applied(recipe, Sources(self._repository, [recipe])):
+            variant = hardware_in(f"{recipe.file} {series.patches[0]}") or _stem(recipe.file)
+            if series.frozen or taken.issuperset(series.patches):
+                continue
+            if f"{series.name}-{variant}" in names:
+                variant = _stem(recipe.file)
+            if upstream := self._upstream([series]):
+                keys = upstream.keys | {"release": False}
+                more.append(replace(upstream, name=f"{series.name}-{variant}", keys=keys))
+        return more
+
+    def _applied(self, recipe: Recipe, sources: Sources | None = None) -> Iterator[Series]:
         found: dict[str, Series] = {}
-        for patch, folder, place in recipe.applications:
-            if clone := recipe.clone_at(folder):
-                name, source = clone.name, Source(clone.name, clone.ref, clone.url, clone.submodules)
-                if folder != clone.folder:
-                    recipe.note(Topic.GUESSED, place, f"applied within {name}: noxship applies it at the top")
-                found.setdefault(name, Series(name, [], place, source))
-            else:
-                names = [package_name(posixpath.basename(folder)), *self._names_for(patch)]
-                offered = next(filter(None, (self._source(name, recipe) for name in names)), None)
-                name = offered.name if offered else next(filter(None, names), "an upstream")
-                found.setdefault(name, Series(name, [], place, offered))
-            found[name].patches = unique([*found[name].patches, patch])
+        for application in recipe.applications:
+            series = self._series_of(application, recipe, sources or self._sources)
+            series = found.setdefault(series.name, series)
+            series.patches = unique([*series.patches, application.patch])
         yield from found.values()
 
-    def _unapplied(self, applied: list[Series]) -> Iterator[Series]:
-        """Patches that no build applies, where their names lead to something that the repository pins."""
-        taken = {posixpath.dirname(patch) for series in applied for patch in series.patches}
-        for folder, patches in _by_folder(self._patches).items():
-            found: dict[str, Series] = {}
-            for patch in self._ordered(folder, patches) if folder not in taken else []:
-                if source := next(filter(None, map(self._source, self._names_for(patch))), None):
-                    guess = f"the patches in {folder}/ are taken to be for {source.name} {source.ref.text}"
-                    series = Series(source.name, [], Place(patch), replace(source, guess=guess))
-                    found.setdefault(source.name, series).patches.append(patch)
-            for series in found.values():
-                if not series.frozen or version_in(folder) == (series.source and series.source.ref.version):
-                    yield series
-
-    def _ordered(self, folder: str, patches: list[str]) -> list[str]:
-        if (quilt := posixpath.join(folder, "series")) not in self._repository.files:
-            return patches
-        names = re.findall(r"(?m)^\s*([^#\s]+)", self._repository.text(quilt))
-        return [path for name in names if (path := posixpath.join(folder, name)) in patches]
-
-    def _source(self, name: str, recipe: Recipe | None = None) -> Source | None:
-        """Where a package that is patched, yet not cloned on the spot, may come from."""
-        clones = [*(c for each in self._recipes for c in each.clones), *self._submodules]
-        clone = next((c for c in reversed(clones) if name in (c.name, repository_name(c.folder))), None)
-        for image in recipe.images if recipe else []:
-            title, _, tag = image.text.rpartition(":")
-            version = version_in(tag)
-            if name == repository_name(title) and version and tag.lstrip("v").startswith(version):
-                text = tag[: tag.index(version)] + version if clone else version
-                origin = f"the tag {text} of {clone.url}" if clone else f"{name}=={version}"
-                guess = f"the {name} in the image {image.text} is taken to be {origin}"
-                return Source(name, image._replace(text=text), clone.url if clone else None, guess=guess)
-        if clone:
-            return Source(clone.name, clone.ref, clone.url, clone.submodules)
-        return self._releases.get(name)
-
-    @cached_property
-    def _releases(self) -> dict[str, Source]:
-        """The packages that are pinned to one version. A build's word counts over a file's."""
-        repository = self._repository
-        lines = [
-            (line.partition(" #")[0].rstrip(" \\"), Place(file, number))
-            for file in repository.files
-            if re.fullmatch(r"requirements[^/]*\.txt|requirements/[^/]*\.txt", file)
-            for number, line in enumerate(repository.text(file).splitlines(), 1)
-        ]
-        for member in repository.project.members.values():
-            lines += ((line, Place(member.file("pyproject.toml"))) for line in member.requirements())
-        stated = [(parse(line), place, frozenset[Place]()) for line, place in lines]
-        for recipe in self._recipes:
-            stated += ((requirement_of(i, recipe), i.place, i.command.sources) for i in recipe.installs)
-        return {
-            (name := package_name(requirement.name)): Source(name, Ref(version, place, sources))
-            for requirement, place, sources in stated
-            if requirement and (version := exact_version(requirement))
+    def _series_of(self, application: Application, recipe: Recipe, sources: Sources) -> Series:
+        patch, folder, place, strip = application
+        if clone := recipe.clone_at(folder):
+            return Series(clone.name, [], place, Source.of(clone), below(folder, clone.folder) or "", strip)
+        installed = re.search(r"/(?:site|dist)-packages(?:/|$)(.*)", folder)
+        parts = (installed[1] if installed else folder).split("/")
+        # A package's own folder is a part of its wheel, and a checkout's is not.
+        by_folder = {
+            package_name(part): "/".join(parts[n + 1 :]) for n, part in reversed([*enumerate(parts)])
         }
+        by_folder = {package_name(parts[0]): installed[1]} if installed else by_folder
+        names = [name for name in (*by_folder, *self._names_for(patch)) if name]
+        for name in names:
+            if source := Sources.in_file_name(name, patch) or sources.named(name, recipe):
+                return Series(source.name, [], place, source, by_folder.get(name, ""), strip)
+        return Series(names[0] if names else "an upstream", [], place)
 
-    def _root(self, series: Series, source: Source) -> str:
-        """The folder of the upstream that holds its Python project."""
-        paths = [path for patch in series.patches for path in self._patched(patch)]
+    def _unapplied(self) -> Iterator[Series]:
+        """Patches that no build applies, where their names lead to something that the repository pins."""
+        recipes = (*self._builds.main, *self._builds.others)
+        taken = {posixpath.dirname(each.patch) for recipe in recipes for each in recipe.applications}
+        found: dict[tuple[str, str], Series] = {}
+        for patch in self._ordered():
+            folder, stated = posixpath.dirname(patch), version_in(patch.removesuffix(".patch"))
+            source = next(filter(None, map(self._sources.named, self._names_for(patch))), None)
+            # One patch for each file may lie in a copy of the upstream's tree.
+            parts, names = (
+                folder.split("/"),
+                (source.name, repository_name(source.submodule)) if source else (),
+            )
+            depth = next((n + 1 for n, part in enumerate(parts) if package_name(part) in names), None)
+            top = "/".join(parts[:depth])
+            if re.search(r"(^|/)(tests?|fixtures|testdata|docs?|examples?)/", f"{top}/"):
+                self._explain([patch], "among tests, examples or docs")
+            elif folder in taken:
+                self._explain([patch], "the build applies only others in this folder")
+            elif hardware_in(folder):
+                self._explain([patch], "for other hardware, and no build says for which version")
+            elif source is None:
+                self._explain([patch], "no build applies it, and its name leads to nothing that is pinned")
+            elif stated and stated != source.ref.version:
+                self._explain([patch], _FROZEN)
+            else:
+                guess = f"the patches in {top or '.'}/ are taken to be for {source.name} {source.ref.text}"
+                series = Series(source.name, [], Place(patch), replace(source, guess=guess))
+                found.setdefault((top, source.name), series).patches.append(patch)
+        yield from sorted(found.values(), key=lambda series: (series.frozen, -len(series.patches)))
+
+    def _ordered(self) -> Iterator[str]:
+        """Every patch, in the order of its folder's quilt `series` file if there is one."""
+        for folder, patches in _by_folder(self._patches).items():
+            if (quilt := posixpath.join(folder, "series")) in self._repository.files:
+                names = re.findall(r"(?m)^\s*([^#\s]+)", self._repository.text(quilt))
+                self._explain(patches, "its `series` file leaves it out")
+                patches = [path for name in names if (path := posixpath.join(folder, name)) in patches]
+            yield from patches
+
+    def _folders(self, series: Series, source: Source) -> tuple[str, str]:
+        """The folder of the upstream that holds its Python project, and the one that the paths start from."""
+        prefix, package = series.prefix.removeprefix("."), source.name.replace("-", "_")
+        cut = (series.strip or 1) - 1
+        inner = [path.split("/", cut)[-1] for patch in series.patches for path in self._patched(patch)]
+        paths = [posixpath.join(prefix, path) for path in inner]
         roots = [
             below(install.target, clone.folder) or "."
-            for recipe in self._recipes
+            for recipe in (*self._builds.main, *self._builds.others)
             for install in recipe.installs
             if (clone := recipe.clone_at(install.target)) and clone.name == series.name
         ]
-        if not roots and not source.url:
-            package = f"/{source.name.replace('-', '_')}/"
-            roots = [f"/{path}".partition(package)[0][1:] or "." for path in paths if package in f"/{path}"]
+        if not source.url:
+            own = [f"/{path}".partition(f"/{package}/") for path in paths]
+            roots = [before[1:] or "." for before, found, _ in own if found] or roots
+            tops = {path.partition("/")[0].removesuffix(".py") for path in paths}
+            if paths and not (roots or any(top.startswith(package.partition("_")[0]) for top in tops)):
+                prefix = posixpath.join(package, prefix).rstrip("/")
+                self._repository.note(
+                    Topic.GUESSED, series.place, f"its paths are taken to start in {prefix}/"
+                )
         root = max(roots, key=lambda root: sum(bool(below(path, root)) for path in paths), default=".")
-        return "" if root == "." else root
+        return "" if root == "." else root, prefix
+
+    def _briefly(self, patches: list[str]) -> list[str]:
+        """One glob for a tree of patches, so that a new one needs no entry."""
+        top = posixpath.commonpath([posixpath.dirname(patch) for patch in patches])
+        whole = {patch for patch in self._patches if below(patch, top or ".") and patch.endswith(".patch")}
+        is_tree = top and len(_by_folder(patches)) > 1 and whole == set(patches)
+        touched = [path for patch in patches for path in self._patched(patch)]
+        return [f"{top}/**/*.patch"] if is_tree and len(set(touched)) == len(touched) else patches
+
+    def _explain(self, patches: Sequence[str], reason: str) -> None:
+        self._why_not |= dict.fromkeys(patches, reason)
+
+    def _note_unused(self, used: set[str]) -> None:
+        groups: dict[tuple[str, str], list[str]] = {}
+        for patch in (patch for patch in self._patches if patch not in used):
+            folder = posixpath.dirname(patch)
+            reason = (
+                _FROZEN if version_in(folder) else self._why_not.get(patch, "only another build applies it")
+            )
+            groups.setdefault((folder, reason), []).append(posixpath.basename(patch))
+        for (folder, reason), names in groups.items():
+            text = f"patches in no series: {', '.join(names)} ({reason})"
+            self._repository.note(Topic.LEFT_OUT, Place(f"{folder or '.'}/"), text)
+        if open_ := {
+            key: names for key, names in groups.items() if re.search("^no build|nothing says", key[1])
+        }:
+            count, folders = sum(map(len, open_.values())), unique(f"{folder}/" for folder, _ in open_)
+            text = f"No step checks {counted(count, 'patch')} in {listed(folders)}. Add an upstream for each."
+            self._repository.decide(Decision.PATCHES, text)
 
     def _names_for(self, patch: str) -> list[str]:
         """What a patch's upstream may be called: as the file, as a folder above it, or as what it changes."""
         *folders, stem = posixpath.splitext(patch)[0].split("/")
         changed = [part for path in self._patched(patch)[:1] for part in path.split("/")[:-1][:2]]
-        return list(map(package_name, (stem, *reversed(folders), re.split(r"[-_.]", stem)[0], *changed)))
+        # `core/server.py.patch` is named for the file that it changes, and only the outer folders tell.
+        own = folders if stem in map(posixpath.basename, self._patched(patch)) else [stem, *reversed(folders)]
+        return list(map(package_name, (*own, re.split(r"[-_.]", stem)[0], *changed)))
 
     def _patched(self, patch: str) -> list[str]:
         return re.findall(r"(?m)^\+\+\+ (?:b/)?([^/\s]\S*)", self._repository.text(patch))
-
-    @cached_property
-    def _submodules(self) -> list[Clone]:
-        git, clones = self._repository.project.git, []
-        listing = git.ask("config", "--file=.gitmodules", "--get-regexp", r"\.path$") or ""
-        for key, path in re.findall(r"(?m)^(.*?)\.path (.*)", listing):
-            url = git.ask("config", "--file=.gitmodules", f"{key}.url")
-            if url and (commit := git.ask("rev-parse", f":./{path}")):
-                clones.append(Clone(url, path, Ref(commit, Place(".gitmodules"))))
-        return clones
-
-    @cached_property
-    def _patches(self) -> list[str]:
-        return [file for file in self._repository.files if file.endswith((".patch", ".diff"))]
 
 
 def _by_folder(files: list[str]) -> dict[str, list[str]]:
@@ -207,3 +248,9 @@ def _by_folder(files: list[str]) -> dict[str, list[str]]:
     for file in files:
         folders.setdefault(posixpath.dirname(file), []).append(file)
     return folders
+
+
+def _stem(build: str) -> str:
+    """`rocm-mi350` for `docker/Dockerfile.rocm_MI350`."""
+    words = re.findall(r"[a-z0-9]+", build.lower())
+    return "-".join(word for word in words if word not in ("docker", "dockerfile", "sh")) or "other"

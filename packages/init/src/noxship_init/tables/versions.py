@@ -1,50 +1,137 @@
-"""The files that hold the repository's version, and the form of its tags."""
+"""`[tool.noxship.version]`: the files that hold a version, which packages share one, and the form of tags."""
 
 import re
 from collections import Counter
+from typing import NamedTuple
+
+from packaging.version import InvalidVersion, Version
 
 from noxship_core import version_files
 from noxship_core.versions import Line
-from noxship_core.workspace import setting
+from noxship_core.wording import listed
+from noxship_core.workspace import Member
 from noxship_init.builds.recipe import version_in
-from noxship_init.notes import Place, Topic
+from noxship_init.notes import Decision, Place, Topic
 from noxship_init.repository import Repository
 
 _NAMES = "|".join(map(re.escape, version_files.MODULES + version_files.BUILD_FILES))
 _HOLDERS = re.compile(rf"((src/)?\w+/(?!setup))?({_NAMES})")
 """The names, within a member, of the files that may hold a version."""
+_PLAIN = ("{version}", "v{version}")
 
 
-def find(repository: Repository) -> tuple[str | None, dict[str, object]]:
-    """The current version, and `[tool.noxship.version]`."""
-    members = repository.project.members.values()
-    holders = {}
-    for file in repository.files:
-        inner = [file.removeprefix(member.file("")) for member in members if file.startswith(member.file(""))]
-        if any(map(_HOLDERS.fullmatch, inner or [file])):
-            content = (repository.root / file).read_bytes()
-            for written in version_files.stated_in(file, content)[:1]:
-                holders[Place(file, written.line)] = written.text
-    stated = (setting(member.pyproject, "project.version") for member in members)
-    current = next(filter(None, [*stated, *holders.values()]), None)
-    if current is None:
-        repository.note(Topic.GUESSED, Place("pyproject.toml"), "no version found: see `version.files`")
+class Versions(NamedTuple):
+    current: str | None
+    """None unless the packages share one."""
+    table: dict[str, object]
+    lines: dict[str, dict[str, object]]
+
+
+class Tag(NamedTuple):
+    form: str
+    version: str
+
+
+def find(repository: Repository) -> Versions:
+    project, tags = repository.project, _tags(repository)
+    packages = [member for member in project.members.values() if project.is_package(member)]
+    stated = {member.name: version for member in packages if (version := _stated(repository, member))}
+    forms = {member.name: form for member in packages if (form := _own_form(member, tags))}
+    if len(set(stated.values())) > 1 or len(set(forms.values())) > 1:
+        return _independent(repository, stated, forms, tags)
+
+    from_tags = any(version_files.from_tags(project.root, member) for member in packages)
+    holders = {} if from_tags else _holders(repository)
+    virtual = (_stated(repository, member) for member in project.members.values())
+    current = next(filter(None, [*stated.values(), *holders.values(), *virtual]), None)
     for place, version in holders.items():
         if version != current:
             repository.note(Topic.DISAGREES, place, f"holds {version}, not {current}: a release skips it")
     files = [place.file for place, version in holders.items() if version == current]
-    table: dict[str, object] = {"files": files} if files else {}
-    if (tag := _tag(repository)) != Line().tag:
-        table["tag"] = tag
-    return current, table
+    recent = [tag for tag in tags if tag.version == current][:1] or tags[:5]
+    form = Counter([tag.form for tag in recent] or [Line().tag]).most_common(1)[0][0]
+    last = max((tag.version for tag in tags if tag.form == form), key=_number, default=None)
+    if current is None and not from_tags:
+        repository.decide(Decision.VERSION, "No file holds a version. List one in `version.files`.")
+    elif current and last and _number(last) > _number(current):
+        text = f"The files say {current}, and {last} is tagged. Give the next release its version in full."
+        repository.decide(Decision.VERSION, text)
+    table = {"files": files, "tag": form if form != Line().tag else None}
+    return Versions(current, {key: value for key, value in table.items() if value}, {})
 
 
-def _tag(repository: Repository) -> str:
-    """The form that most of the last five release tags have."""
-    tags = (repository.project.git.ask("tag", "--merged=HEAD", "--sort=-creatordate") or "").splitlines()
-    forms = [
-        tag.removesuffix(version) + "{version}"
-        for tag in tags
-        if (version := version_in(tag)) and tag.endswith(version)
-    ]
-    return Counter(forms[:5] or [Line().tag]).most_common(1)[0][0]
+def _independent(
+    repository: Repository, stated: dict[str, str], forms: dict[str, str], tags: list[Tag]
+) -> Versions:
+    """Packages with no tags of their own move together if many have one version, or if it is the tags'."""
+    groups: dict[str, list[str]] = {}
+    for name in (name for name in stated if name not in forms):
+        groups.setdefault(stated[name], []).append(name)
+    lines: dict[str, dict[str, object]] = {}
+    if groups and (plain := next((tag for tag in tags if tag.form in _PLAIN), None)):
+        major = _number(plain.version).major
+        nearest = max(groups, key=lambda v: (v == plain.version, _number(v).major == major, len(groups[v])))
+        names = groups.pop(nearest)
+        lines[names[0] if len(names) == 1 else "main"] = {"packages": names, "tag": plain.form}
+    for version, names in groups.items():
+        if len(names) > 2:
+            name = "beta" if _number(version).pre and "beta" not in lines else f"line-{len(lines) + 1}"
+            lines[name] = {"packages": names}
+    general = Counter(form.replace(name, "{name}") for name, form in forms.items() if name in form)
+    pattern = next((form for form, _ in general.most_common(1)), None)
+    for name, form in forms.items():
+        if form != (pattern or "{name}-v{version}").replace("{name}", name):
+            lines[name] = {"packages": [name], "tag": form}
+    text = "The packages get versions of their own: release one with `--package NAME`."
+    text += f" Check the tags and the packages of {listed(f'`line.{name}`' for name in lines)}." * bool(lines)
+    repository.decide(Decision.VERSION, text)
+    return Versions(None, {"independent": True, **({"tag": pattern} if pattern else {})}, lines)
+
+
+def _stated(repository: Repository, member: Member) -> str | None:
+    """As a release reads it."""
+    found = (
+        version_files.stated_in(file, (repository.root / file).read_bytes(), member.name)[0].text
+        for file in version_files.discover(repository.root, member)
+    )
+    return version_files.static_version(member.pyproject) or next(found, None)
+
+
+def _holders(repository: Repository) -> dict[Place, str]:
+    members, holders = repository.project.members.values(), {}
+    for file in repository.files:
+        inner = {file.removeprefix(m.file("")): m.name for m in members if file.startswith(m.file(""))}
+        for path, name in (inner or {file: ""}).items():
+            if _HOLDERS.fullmatch(path):
+                for written in version_files.stated_in(file, (repository.root / file).read_bytes(), name)[:1]:
+                    holders[Place(file, written.line)] = written.text
+    return holders
+
+
+def _tags(repository: Repository) -> list[Tag]:
+    """Those that end in a version, the newest first. Release branches hold some."""
+    names = repository.project.git("tag", "--sort=-version:refname", "--sort=-creatordate").splitlines()
+    found = ((name, version_in(name)) for name in names)
+    return [Tag(name.removesuffix(v) + "{version}", v) for name, v in found if v and name.endswith(v)]
+
+
+def _own_form(member: Member, tags: list[Tag]) -> str | None:
+    """`sdk==` may stand for `acme-sdk`, or for the folder `libs/sdk`."""
+    words = member.name.split("-")
+    names = {"".join(words[start:]) for start in range(len(words))} | {_letters(member.path.split("/")[-1])}
+    names |= {_letters(member.path)}
+    forms = dict.fromkeys(tag.form for tag in tags if tag.form not in _PLAIN)
+    return next(
+        (form for form in forms if _letters(re.sub(r"(\bv|_v)?\{version\}", "", form)) in names), None
+    )
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", text.lower())
+
+
+def _number(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return Version("0")
