@@ -199,6 +199,11 @@ def lost(repo, guard):
         (noxfile(EACH, "NAMES = ['a', 'b']"), noxfile(EACH, "NAMES = ['a']"), ["session.b"]),
         (noxfile(DOCS), noxfile(EACH, "NAMES = ['docs']"), []),
         (tables("env.gpu = {}"), tables("env.gpu.release = false"), ["env.gpu"]),
+        (
+            tables("test.root.python = ['3.11', '3.12']"),
+            tables("test.root.python = ['3.12']"),
+            ["test.root.python"],
+        ),
         (tables("env.gpu = {}"), tables("env.cuda = {}"), []),
         (tables("upstream.a.git = 'x'"), tables(""), ["upstream.a"]),
         (tables("upstream.a.git = 'x'"), tables("upstream.b.git = 'x'"), []),

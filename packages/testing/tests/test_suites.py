@@ -309,3 +309,18 @@ def test_the_hooks_above_a_project_lint_its_files_alone(repo, monkeypatch):
 def test_what_a_hook_prints_is_not_taken_for_a_verdict():
     said = ["- hook id: a", "." * 1_000_000, "step 1.Failed"]
     assert lint._verdicts("\n".join(["a.....Failed", *said, "b.....Passed"])) == (1, [("a", said)])
+
+
+def test_a_suite_has_a_step_for_each_python(repo):
+    unit(repo, {"tests/test_a.py": PASSING}, "paths = ['tests']\npython = ['3.11', '3.13']")
+    assert [(step.name, step.group, step.needs) for step in noxship_testing.steps(repo.project())] == [
+        ("test-unit-py3.11", "test-unit", ("env-default-py3.11",)),
+        ("test-unit-py3.13", "test-unit", ("env-default-py3.13",)),
+    ]
+    with pytest.raises(UserError, match="both make the step"):
+        noxship_testing.steps(repo.configure("[tool.noxship.test.'unit-py3.11']\npaths = ['x']").project())
+
+
+def test_one_process_a_file_finds_the_files_that_pytest_would(repo):
+    files = {"pytest.ini": "[pytest]\npython_files = test_*.py check_*.py", "tests/check_b.py": LATER}
+    assert run(unit(repo, files | {"tests/test_a.py": PASSING}, ISOLATED)).summary == "1 passed, 1 failed"

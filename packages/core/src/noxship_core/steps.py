@@ -42,6 +42,8 @@ class Step(Struct, frozen=True, kw_only=True):
     name: str
     """`KIND` or `KIND-NAME`. The session `KIND` runs every step of its kind."""
     kind: str = ""
+    group: str = ""
+    """A name for it and its siblings together, as a session and in `--skip`."""
     description: str
     action: Callable[[Run], Result]
     """May raise UserError, which fails the step as a finding that cannot be waived."""

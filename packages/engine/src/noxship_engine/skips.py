@@ -15,7 +15,14 @@ def resolve(plan: Plan, given: Iterable[str]) -> dict[str, str]:
     reasons: dict[str, str] = {}
     for text in given:
         word, _, reason = (part.strip() for part in text.partition("="))
-        place, names = f"--skip {word}", [name for name, kind in kinds.items() if word in (name, kind)]
+        place, names = (
+            f"--skip {word}",
+            [
+                name
+                for name, kind in kinds.items()
+                if word and word in (name, kind, plan.by_name[name][0].group)
+            ],
+        )
         for kind in plan.kinds.values():
             if not kind.skippable and kind.short_name(word) is not None:
                 raise UserError(place, f"the {kind.name} cannot be skipped", "Fix them, or waive a finding.")

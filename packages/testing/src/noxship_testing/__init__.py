@@ -16,7 +16,12 @@ def steps(project: Project) -> list[Step]:
 
 
 def _suite_steps(project: Project) -> list[Step]:
-    return [suite.step(project, partial(_test, suite)) for suite in suites.of(project)] or [suites.NO_SUITE]
+    named: dict[str, Suite] = {}
+    for suite in (each for whole in suites.of(project) for each in whole.on_each_python()):
+        if (other := named.setdefault(suite.step_name, suite)) is not suite:
+            cause = f"{other.name} and {suite.name} both make the step {suite.step_name}"
+            raise UserError(project.place("test"), cause, "Rename one of them.")
+    return [suite.step(project, partial(_test, suite)) for suite in named.values()] or [suites.NO_SUITE]
 
 
 def _test(suite: Suite, run: Run) -> Result:

@@ -11,6 +11,8 @@ class SuiteConfig(Table):
     paths: tuple[str, ...] = ()
     """Files, folders and globs. A suite named after a member defaults to that member's tests."""
     env: str = "default"
+    python: tuple[str, ...] = ()
+    """Versions of Python. The suite runs once on each, in a copy of `env`."""
     markers: str | None = None
     arguments: tuple[str, ...] = ()
     variables: dict[str, str] = {}

@@ -106,20 +106,24 @@ def _narrowed(suite: Suite, targets: list[str], chosen: list[str]) -> list[str]:
 
 
 def _test_files(suite: Suite, run: Run, targets: list[str], snapshot: Snapshot) -> list[str]:
-    files = []
+    files, selected = [], suite.tests(run.project)
     for target in targets:
         if target.endswith(".py") or "::" in target:
             files.append(target)
             continue
         found = (path for path in snapshot.files(target) if not covered(path, suite.ignored))
-        files += [path for path in found if path.endswith(".py") and is_test_file(run.project, path)]
+        files += [
+            path
+            for path in found
+            if path.endswith(".py") and (selected.holds(path) or is_test_file(run.project, path))
+        ]
     return files
 
 
 def _run_groups(suite: Suite, run: Run, groups: list[list[str]], options: list[str]) -> list[Report]:
     """One pytest for each group of paths, all within the suite's time limit."""
     config, root = suite.config, run.project.root
-    folder = run.project.state / "reports" / f"test-{suite.name}"
+    folder = run.project.state / "reports" / suite.step_name
     shutil.rmtree(folder, ignore_errors=True)
     options = [*(["-m", config.markers] if config.markers else []), *config.arguments, *options]
     variables = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "", **config.variables}
@@ -130,7 +134,7 @@ def _run_groups(suite: Suite, run: Run, groups: list[list[str]], options: list[s
         if config.isolate:
             run.log.progress(f"{group[0]} ({number} of {len(groups)})")
         report = run_pytest(
-            run.environment(config.env),
+            run.environment(suite.env),
             [*options, *(f"./{path}" if path.startswith("-") else path for path in group)],
             root=root,
             junit=folder / (f"junit-{number}.xml" if config.isolate else "junit.xml"),
@@ -172,7 +176,7 @@ def _failures(suite: Suite, run: Run, cases: list[Case]) -> list[Finding]:
             f"failed:{case.id}",
             f"{case.file}:{case.line}",
             f"{case.name} failed" if case.name else "cannot be collected",
-            f"Fix it, and check with `{run.project.command(f'test-{suite.name}', case.id)}`.",
+            f"Fix it, and check with `{run.project.command(suite.step_name, case.id)}`.",
             "\n".join(case.detail.splitlines()[-15:]),
             waivable=False,
         )

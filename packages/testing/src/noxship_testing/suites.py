@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from noxship_core import Finding, Project, Result, Run, Step, UserError
 from noxship_core.config import decode
-from noxship_core.demands import Demand, is_named
+from noxship_core.demands import Demand, Every, Tests, is_named
 from noxship_core.globs import covered, is_glob, within
 from noxship_core.pytest_config import TEST_NAMES, selection
+from noxship_core.pythons import environment_name
 from noxship_core.snapshot import Snapshot
 from noxship_core.steps import pytest_settings
 from noxship_core.wording import listing
@@ -28,6 +30,19 @@ class Suite(Struct, frozen=True):
     """The members that hold `paths`."""
     members: tuple[str, ...]
     """Those, and the siblings that they depend on, however indirectly."""
+    python: str = ""
+    """The one of `config.python` that it runs on."""
+
+    @property
+    def step_name(self) -> str:
+        return f"test-{self.name}-py{self.python}" if self.python else f"test-{self.name}"
+
+    @property
+    def env(self) -> str:
+        return environment_name(self.config.env, self.python) if self.python else self.config.env
+
+    def on_each_python(self) -> list["Suite"]:
+        return [replace(self, python=version) for version in dict.fromkeys(self.config.python)] or [self]
 
     def step(self, project: Project, action: Callable[[Run], Result]) -> Step:
         config = self.config
@@ -36,27 +51,33 @@ class Suite(Struct, frozen=True):
         if config.inputs is None and any(_owner(project, path) is None for path in self.paths):
             folders, extra = [], ["."]
         return Step(
-            name=f"test-{self.name}",
+            name=self.step_name,
+            group=f"test-{self.name}" if self.python else "",
             kind="test",
-            description=f"Run pytest on {' '.join(self.paths)}",
+            description=f"Run pytest on {' '.join(self.paths)}"
+            + (self.python and f" with Python {self.python}"),
             action=action,
-            needs=(f"env-{config.env}",),
+            needs=(f"env-{self.env}",),
             inputs=tuple(dict.fromkeys([*self.paths, *folders, *extra, *pytest_settings(self.paths)])),
             without=_unrelated(project, self.members, [*self.paths, *extra]) if "." in folders else (),
-            settings=(config, self.ignored),
+            settings=(replace(config, python=()), self.ignored),
             facts=lambda: _settings_above(project),
             machine=lambda: {f"${name}": os.environ.get(name) for name in config.reads_variables},
             members=project.owners(self.paths),
             release=config.release,
         )
 
-    def demand(self, project: Project) -> Demand:
+    def tests(self, project: Project) -> Tests:
         config = self.config
         arguments = [*(["-m", config.markers] if config.markers else []), *config.arguments]
-        tests = selection(project, self.paths, arguments, config.variables, self.ignored)
+        return selection(project, self.paths, arguments, config.variables, self.ignored)
+
+    def demand(self, project: Project) -> Demand:
+        config = self.config
         return Demand(
             f"test.{self.name}",
-            tests=tests,
+            terms={"python": Every(config.python)},
+            tests=self.tests(project),
             subject=self.paths,
             variables=config.variables,
             runs_in=f"env.{config.env}",

@@ -4,7 +4,9 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 
 from noxship.context import Context, Session
+from noxship_core import Step
 from noxship_core.kinds import StepKind
+from noxship_core.wording import listed
 from noxship_engine.plan import Plan
 
 
@@ -24,16 +26,20 @@ def kind_sessions(plan: Plan) -> list[Session]:
 
 
 def step_sessions(plan: Plan) -> list[Session]:
+    groups: dict[str, list[Step]] = {}
+    for name, (step, *_) in plan.by_name.items():
+        for session in filter(None, (step.group, name)):
+            groups.setdefault(session, []).append(step)
     return [
         Session(
             name,
-            step.description,
-            partial(_run_steps, kind, [name]),
+            steps[0].description if steps[0].name == name else f"Run {listed(step.name for step in steps)}",
+            partial(_run_steps, kind, [step.name for step in steps]),
             partial(_options, kind, False),
             passes_on=kind.passes_on,
         )
-        for name, (step, *_) in plan.by_name.items()
-        if name != (kind := plan.kind_of(step)).name
+        for name, steps in groups.items()
+        if name != (kind := plan.kind_of(steps[0])).name
     ]
 
 
