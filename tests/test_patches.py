@@ -1,5 +1,8 @@
 """The life of a series, through real nox."""
 
+import json
+import shutil
+
 import pytest
 
 SOURCE = "def scale():\n    return 1\n\n\n# One\n# Two\n\n\ndef name():\n    return 'lib'\n"
@@ -69,3 +72,53 @@ def test_edit_save_and_an_upgrade_through_a_conflict(project):
     assert project.read("p/a.patch").startswith("Scale by two\n\ndiff --git")
     assert "-    return 1.0\n+    return 3.0\n" in project.read("p/a.patch")
     assert "1 patch to 1 file of v2" in project.nox("-s", "patches")
+
+
+def test_coverage_adds_up_across_clones_and_stops_a_tag(repo, make_repo):
+    upstream = make_repo("upstream")
+    metadata = '[project]\nname = "lib"\nversion = "1"\n[build-system]\nrequires = ["uv_build"]\n'
+    upstream.write(
+        {"pyproject.toml": f'{metadata}build-backend = "uv_build"\n', "src/lib/__init__.py": SOURCE}
+    )
+    upstream.commit()
+    upstream.write({"src/lib/__init__.py": SOURCE.replace("return 1", "return 2").replace("'lib'", "'ours'")})
+    repo.workspace(acme=[]).write({
+        ".gitignore": ".nox\ndist\n__pycache__\n",
+        "a.patch": f"{upstream.git('diff', '-U1')}\n".encode(),
+        "probes/test_scale.py": "import lib\n\ndef test_scale():\n    assert lib.scale() == 2\n",
+        "packages/acme/tests/test_name.py": """
+            import subprocess, sys
+
+            def test_name():
+                subprocess.run([sys.executable, "-c", "import lib; lib.name()"], check=True)
+        """,
+    })  # fmt: skip
+    repo.configure(f"""
+        [tool.noxship.upstream.lib]
+        git = "{upstream.root}"
+        rev = "main"
+        patches = ["a.patch"]
+        probes = {{ paths = ["probes"] }}
+        coverage = 100
+
+        [tool.noxship.env.default]
+        upstreams = ["lib"]
+    """).nox("-s", "lock")
+    repo.commit()
+
+    said = repo.nox("-s", "release", "--", "patch", "--skip", "test=Elsewhere", fails=True)
+    assert "only 50% of the added lines of `lib` ran" in said
+    assert "a.patch:10: 0/1 ran; not src/lib/__init__.py:10" in said
+    assert "Next: nox -s patch-coverage" in said
+    assert "passing receipt: test-acme" in repo.nox("-s", "patch-coverage")
+
+    job = make_repo("job", repo.root)
+    job.nox("-s", "test")
+    shutil.copy(job.root / ".nox/noxship/receipts/test-acme.json", repo.root / ".nox/noxship/receipts")
+
+    said = repo.nox("-s", "patch-coverage", "--", "lib", "--json")
+    hunks = json.loads(said[said.index("{") : said.rindex("}") + 1])["upstreams"]["lib"]["hunks"]
+    assert [hunk["steps"] for hunk in hunks] == [["probes-lib"], ["test-acme"]]
+    repo.nox("-s", "tag", "--", "patch")
+    assert "coverage: 2 of 2 added lines of Python ran (100%)" in repo.git("tag", "--format=%(contents)")
+    assert any("lines not run" in page.read_text() for page in repo.root.glob(".nox/noxship/evidence/*.html"))

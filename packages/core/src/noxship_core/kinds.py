@@ -77,6 +77,8 @@ class StepKind(Struct, frozen=True, kw_only=True):
     Without it, a kind demands its steps by name."""
     series: Callable[[Project, str, Log], Series] | None = None
     """For the kind that applies patches: an upstream's series, by its name."""
+    conclude: Callable[[Project, Receipt, Sequence[Receipt]], Result] | None = None
+    """One of its steps' result, with what only all of a release's receipts can tell. The gate asks."""
     sections: Callable[[Receipt], Iterable[Section]] = lambda receipt: ()
     """What the evidence page shows of one of its steps."""
 

@@ -43,14 +43,14 @@ class Observed(Struct, frozen=True, omit_defaults=True):
 
 class Record(NamedTuple):
     how: str
-    """One of `How`, or "write", or "module", whose path is a module's name."""
+    """One of `How`; "write"; "module", whose path is its name; or "line", whose stamp is its number."""
     path: str
     stamp: str
 
     @property
     def holds(self) -> bool:
         """Whether the path is still as it was then."""
-        return self.how == "module" or observe.stamp(self.how, self.path) == self.stamp
+        return self.how in ("module", "line") or observe.stamp(self.how, self.path) == self.stamp
 
 
 def outdated(records: Collection[Record]) -> list[Record]:
@@ -87,6 +87,13 @@ class Observer:
         """Take in the records of a part of the step that was observed apart."""
         records = (field for record in other.records() for field in record)
         (self.folder / f"{name}.reads").write_bytes(os.fsencode("".join(f"{field}\0" for field in records)))
+
+    def lines(self) -> dict[str, list[int]]:
+        """The added lines that ran, by `UPSTREAM/PATH`."""
+        found: dict[str, list[int]] = {}
+        for path, line in sorted((r.path, int(r.stamp)) for r in self.records() if r.how == "line"):
+            found.setdefault(os.fsencode(path).decode(errors="backslashreplace"), []).append(line)
+        return found
 
     def clear(self) -> None:
         shutil.rmtree(self.folder)

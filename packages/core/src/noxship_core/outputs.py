@@ -26,6 +26,8 @@ class Upstream(Struct, frozen=True, kw_only=True):
     """The patched wheel, for an upstream from an index."""
     tag: str = ""
     """The tag that names its version, for a build that reads the version from git."""
+    added_lines: str = ""
+    """The file that lists the series' added lines for `startup.lines`."""
 
 
 class Hunk(Struct, frozen=True):

@@ -44,6 +44,8 @@ class Receipt(Struct, frozen=True, kw_only=True):
     """Hashes of what else must be unchanged for the result to be reused here."""
     observed: Observed = msgspec.field(default_factory=Observed)
     """What the run was seen to read, which counts beside its declared inputs."""
+    lines: dict[str, list[int]] = {}
+    """The added lines of patched files that it ran, by `UPSTREAM/PATH`."""
     result: Result
     seconds: float
 

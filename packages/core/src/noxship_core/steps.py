@@ -74,6 +74,8 @@ class Step(Struct, frozen=True, kw_only=True):
     """Why this machine cannot run the step, if it cannot."""
     alone: bool = False
     """Whether it takes the whole machine, so that no other step runs beside it."""
+    resumes: bool = False
+    """Whether it keeps partial results under `Run.fingerprint`, so that the lines they ran still count."""
     touches_inputs: bool = False
     """Whether it may write its inputs back unchanged, as formatters do."""
 

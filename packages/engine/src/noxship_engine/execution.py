@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -29,8 +29,12 @@ def execute(
     *,
     arguments: tuple[str, ...],
     rerun: bool,
+    earlier: Iterable[Receipt] = (),
 ) -> Receipt:
-    """The receipt is kept too, unless the run was narrowed or its inputs changed under it."""
+    """The receipt is kept too, unless the run was narrowed or its inputs changed under it.
+
+    `earlier` are the receipts of its needs, and of theirs in turn.
+    """
     tree, here, receipts = before.tree(step), machine(project, step, needs), Receipts(project)
     last, keep = receipts.read(step.key), not arguments
     afresh = rerun or bool(last and before.reads.changes(last.observed, local=True))
@@ -39,6 +43,7 @@ def execute(
     folder, log = project.state / "steps" / step.key, Log(project.log_file(step.key), on_progress)
     folder.mkdir(parents=True, exist_ok=True)
     observation = Observation(project, step, digest([tree, here]), afresh=afresh)
+    observation.count_lines(earlier, resume=step.resumes)
 
     def without(paths: Collection[str]) -> str:
         files = {path: entry for path, entry in before.files(step).items() if path not in paths}
@@ -70,6 +75,7 @@ def execute(
         tree=tree,
         machine=here,
         observed=observed,
+        lines=observation.lines_run(),
         result=result,
         seconds=seconds,
     )

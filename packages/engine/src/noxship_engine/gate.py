@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from noxship_core import Finding, Project, Receipt, Step
 from noxship_core.findings import blocking
@@ -60,9 +61,18 @@ class Gate:
 
         for name in self._plan.release:
             demand(name, [step for step in self._plan.by_name[name] if step.release])
-        receipts = (self.status(step).receipt for step in self._plan.steps if step.key in accepted)
-        in_order = (problems[name] for name in self._plan.by_name if name in problems)
-        return Verdict(list(filter(None, receipts)), list(in_order))
+        found = {step.key: kept for step in self._plan.steps if (kept := self.status(step).receipt)}
+        receipts = {key: receipt for key, receipt in found.items() if key in accepted}
+        in_order = [problems[name] for name in self._plan.by_name if name in problems]
+        for step in self._plan.steps:
+            if step.key in receipts and (conclude := self._plan.kind_of(step).conclude):
+                receipt = receipts[step.key]
+                result = conclude(self._project, receipt, list(receipts.values()))
+                added = blocking(result.findings, self._project.waivers)
+                rest = [finding for finding in result.findings if finding not in added]
+                receipts[step.key] = replace(receipt, result=replace(result, findings=rest))
+                in_order += [] if problems else added  # With steps missing, their sum is not known yet.
+        return Verdict(list(receipts.values()), in_order)
 
     def idle_waivers(self) -> list[Finding]:
         """A warning for each waiver that matches no finding in any receipt."""

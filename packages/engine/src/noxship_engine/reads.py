@@ -1,17 +1,19 @@
 """Observed inputs: turning a run's records into its receipt's reads, and telling later which have changed."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import cast
+from typing import cast, get_args
 
+import msgspec
 from msgspec.structs import replace
 
-from noxship_core import Project, Step, unversioned
+from noxship_core import Project, Receipt, Step, Upstream, startup, unversioned
 from noxship_core.files import digest
 from noxship_core.observation import How, Observed, Observer, Read, outdated
 from noxship_core.snapshot import Snapshot, top_of
-from noxship_core.startup import observe
+from noxship_core.startup import lines, observe
 
 
 class Reads:
@@ -76,6 +78,21 @@ class Observation:
         self.fingerprint = full
         """What partial results are filed under."""
 
+    def count_lines(self, receipts: Iterable[Receipt], *, resume: bool) -> None:
+        """Also record the lines that run of the patched upstreams among these steps' outputs."""
+        tables = []
+        for receipt in receipts:
+            with suppress(msgspec.ValidationError):
+                tables.append(msgspec.convert(receipt.result.outputs, Upstream).added_lines)
+        if any(tables):
+            self.variables |= startup.hook("lines", lines.__file__) | {"NOXSHIP_LINES": "\n".join(tables)}
+        # An earlier run with other arguments may have run lines that this one does not.
+        for file in () if resume else self._observer.folder.glob(f"*{lines.SUFFIX}"):
+            file.unlink()
+
+    def lines_run(self) -> dict[str, list[int]]:
+        return self._observer.lines()
+
     def finish(self, before: Reads, after: Reads, declared: Collection[str]) -> tuple[Observed, list[str]]:
         """What was read, and the files among it that somebody else changed meanwhile."""
         records = self._observer.records()
@@ -83,7 +100,7 @@ class Observation:
         written = {record.path for record in records if record.how == "write"}
         stale = {record.path for record in outdated(records) if record.how in ("file", "text")}
         reads, changed = [], []
-        for how, file in sorted({record[:2] for record in records if record.how not in ("module", "write")}):
+        for how, file in sorted({record[:2] for record in records if record.how in get_args(How)}):
             path = os.path.relpath(file, self._root)
             read = after.state(cast(How, how), path, modules)
             if how in ("folder", "imports"):  # A file that came after the listing was not seen.

@@ -135,6 +135,10 @@ class Runner:
     def _needs(self, step: Step) -> Needs:
         return {need: receipt for need in step.needs if (receipt := self._outcomes[need].receipt)}
 
+    def _earlier(self, step: Step) -> Needs:
+        further = (self._earlier(self._outcomes[need].step) for need in step.needs)
+        return {name: receipt for needs in (*further, self._needs(step)) for name, receipt in needs.items()}
+
     def _reuse(self, step: Step) -> Outcome | str:
         """The outcome that the step's receipt gives, or else why it runs again, if that needs saying."""
         receipt = self._receipts.read(step.key)
@@ -161,7 +165,14 @@ class Runner:
             self._reporter.starting(step, reason)
             started, needs = time.monotonic(), self._needs(step)
             receipt = execute(
-                project, step, self._fingerprints, needs, working, arguments=arguments, rerun=rerun
+                project,
+                step,
+                self._fingerprints,
+                needs,
+                working,
+                arguments=arguments,
+                rerun=rerun,
+                earlier=self._earlier(step).values(),
             )
         verdict: Verdict = "failed" if blocking(receipt.result.findings, project.waivers) else "passed"
         return Outcome(step, verdict, receipt.result.summary, receipt, started=started)

@@ -36,6 +36,7 @@ def _step(project: Project, name: str, check: Check, device: Device) -> Step:
         device=device,
         obstacle=partial(_obstacle, check, device),
         alone=True,
+        resumes=True,
     )
 
 

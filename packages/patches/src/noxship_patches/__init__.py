@@ -9,6 +9,7 @@ from noxship_core.outputs import Series
 from noxship_core.processes import Log
 from noxship_core.steps import pytest_settings
 from noxship_patches.config import Declared, Probes, declared, named
+from noxship_patches.coverage import counts
 from noxship_patches.demands import probe_demands, probe_paths, series_demands
 from noxship_patches.sources import submodule
 
@@ -132,6 +133,8 @@ PATCHES = StepKind(
     preflight=_preflight,
     series=_subsets,
     demands=series_demands,
+    conclude=counts.conclude,
+    sections=counts.sections,
 )
 
 PROBES = StepKind(

@@ -41,6 +41,7 @@ class UpstreamConfig(Table, omit_defaults=True):
     strip: Annotated[int, Meta(ge=0, le=99)] | None = None
     patches: tuple[str, ...] = ()
     probes: Probes | None = None
+    coverage: Annotated[float, Meta(ge=0, le=100)] = 0
     release: bool = True
 
     def __post_init__(self) -> None:
@@ -106,7 +107,7 @@ class Declared:
     @property
     def settings(self) -> UpstreamConfig:
         """All of the configuration that the patched tree depends on."""
-        return structs.replace(self.config, probes=None, release=True, python=self.python)
+        return structs.replace(self.config, probes=None, coverage=0, release=True, python=self.python)
 
     def unused_patches(self) -> list[str]:
         used = {path for upstream in declared(self.project) for path in upstream.series.paths}

@@ -5,7 +5,7 @@ import os
 from msgspec import Struct
 
 from noxship_core import Project
-from noxship_core.demands import Demand
+from noxship_core.demands import AtLeast, Demand
 from noxship_core.pytest_config import selection
 from noxship_core.workspace import package_name
 from noxship_patches.config import Probes
@@ -16,14 +16,20 @@ class _Upstream(Struct):
 
     git: str = ""
     pypi: str = ""
+    submodule: str = ""
     probes: Probes | None = None
+    coverage: float = 0
     release: bool = True
 
 
 def series_demands(project: Project) -> list[Demand]:
     upstreams = project.tables("upstream", _Upstream).items()
     return [
-        Demand(f"upstream.{name}", subject=each.git or package_name(each.pypi) or None)
+        Demand(
+            f"upstream.{name}",
+            terms={"coverage": AtLeast(each.coverage)} if each.coverage else {},
+            subject=each.git or each.submodule or package_name(each.pypi) or None,
+        )
         for name, each in upstreams
         if each.release
     ]

@@ -110,11 +110,18 @@ class Checklist:
             steps = {name: steps[0] for name, steps in context.plan.by_name.items()}
             passed = [Outcome(steps[r.step], "passed", r.result.summary, r, True) for r in verdict.receipts]
             self._outcomes = passed + [Outcome(steps[n], "skipped", why) for n, why in self._skips.items()]
+        concluded = {(receipt.step, receipt.device): receipt for receipt in verdict.receipts}
+        self._outcomes = [
+            replace(o, receipt=o.receipt and concluded.get((o.receipt.step, o.receipt.device), o.receipt))
+            for o in self._outcomes
+        ]
         problems = verdict.problems
-        command = self.project.command(problems[0].place) if len(problems) == 1 else self._again("release")
+        sessions = [problem.session or problem.place for problem in problems]
+        command = self.project.command(*sessions) if len(sessions) == 1 else self._again("release")
         # A rehearsal's steps have passed, though perhaps not on the device that counts.
         strict = self._policy.strict or self._session == "tag"
-        self._judge(problems, "a step has no current, passing receipt", command, strict=strict)
+        told = next((problem.message for problem in problems if problem.session), None)
+        self._judge(problems, told or "a step has no current, passing receipt", command, strict=strict)
         return verdict.receipts
 
     def _judge(self, findings: Sequence[Finding], reason: str, next_command: str, *, strict: bool) -> None:

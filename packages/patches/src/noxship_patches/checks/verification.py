@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterator
 
+from msgspec import to_builtins
+
 from noxship_core import Finding, Result, Run, Upstream
 from noxship_core.wording import counted, listing
 from noxship_patches.apply.application import Applied, apply_series
 from noxship_patches.checks.defects import new_defects
 from noxship_patches.config import Declared
+from noxship_patches.coverage.added import added_lines
 from noxship_patches.edit.journal import interrupted
 from noxship_patches.sources import pins, submodule
 
@@ -29,6 +32,7 @@ def verify(upstream: Declared, run: Run) -> Result:
         from noxship_patches.apply import wheels
 
         files.append(wheel := str(wheels.build(store, f"{tree}:{root}", pin, run.folder)))
+    hunks = added_lines(applied, table := run.folder / "added-lines")
     outputs = Upstream(
         name=upstream.name,
         origin=pin.origin,
@@ -37,6 +41,7 @@ def verify(upstream: Declared, run: Run) -> Result:
         root=root,
         wheel=wheel,
         tag=pins.tag_of(upstream, pin),
+        added_lines=str(table),
     )
     counts = {
         "patches": len(applied.patches),
@@ -45,7 +50,10 @@ def verify(upstream: Declared, run: Run) -> Result:
         "offsets": len(applied.offsets),
     }
     summary = f"{counted(counts['patches'], 'patch')} to {counted(counts['files'], 'file')} of {pin.label}"
-    return Result(summary, findings, outputs, files, counts, {"upstream": pin.origin, "patched tree": tree})
+    evidence = {"upstream": pin.origin, "patched tree": tree}
+    return Result(
+        summary, findings, outputs, [*files, str(table)], counts, evidence, details=to_builtins(hunks)
+    )
 
 
 def _left_out(upstream: Declared) -> list[Finding]:

@@ -24,7 +24,8 @@ def show(context: Context, options: Namespace) -> None:
             )
         )
         return
-    context.console.findings(gate.idle_waivers())
+    # The table shows the other problems, each of which is a step's.
+    context.console.findings([*gate.idle_waivers(), *(problem for problem in problems if problem.session)])
     rows = [
         (branch + status.step.key, status.state, status.reason + _aside(status))
         for branch, status in _tree(statuses, None, "")

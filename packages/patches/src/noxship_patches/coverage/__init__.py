@@ -1,0 +1,1 @@
+"""Which of a series' added lines the steps of a release ran."""
