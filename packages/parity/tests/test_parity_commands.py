@@ -151,6 +151,14 @@ if layout == "{DP}":
     assert [Path("/proc", pid).exists() for pid in checked.repo.read("pids").split()] == [False, False]
 
 
+def test_blame_says_when_there_is_nothing_to_blame(checked):
+    assert checked.script().act(arguments=("--blame", "yes")).summary.endswith("nothing to blame")
+    checked.script(f'if layout == "{TP}": numbers["loss"] = 3').act(rerun=True)
+    failure, blame = checked.act(arguments=("--blame", "yes")).findings
+    assert (blame.id, checked.calls()) == (f"blame:{failure.id}", [])
+    assert "holds no patched upstream" in blame.message
+
+
 def test_a_password_reaches_no_log(checked):
     checked.script('print("https://me:" + "hunter2@example.org/data")').act()
     logs = "".join(log.read_text() for log in checked.repo.root.glob(".nox/**/*.log"))

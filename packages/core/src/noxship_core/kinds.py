@@ -19,6 +19,7 @@ class Option(Struct, frozen=True):
 
     flag: str
     metavar: str
+    """Empty for a flag that takes no value. Its value is then "yes"."""
     help: str
 
 

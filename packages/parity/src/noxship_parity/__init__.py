@@ -73,5 +73,6 @@ PARALLEL = StepKind(
     options=(
         Option("--layout", "LAYOUT", "run only this layout, such as tp2-pp2-cp1-dp2"),
         Option("--switches", "A,B", "run with just these switches on"),
+        Option("--blame", "", "find the patch and the hunk that cause each failure"),
     ),
 )

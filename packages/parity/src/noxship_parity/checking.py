@@ -1,24 +1,22 @@
 """The step's action: plan the cases, run those that have no current pass, and report."""
 
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from noxship_core import Result, Run, UserError
 from noxship_core.config import decode
 from noxship_core.errors import suggest
 from noxship_core.files import write_atomic
+from noxship_core.findings import blocking
 from noxship_core.templates import fill
 from noxship_core.wording import counted, listed
 from noxship_parity import report
+from noxship_parity.blame import Blame
 from noxship_parity.cases import Case
 from noxship_parity.config import PLACEHOLDERS, Check, Device
 from noxship_parity.diagnosis import Diagnosis
-from noxship_parity.jobs import Launcher
 from noxship_parity.layouts import NAMES, Layout
-from noxship_parity.local import Local
-from noxship_parity.matrix import Matrix, results_folder
+from noxship_parity.matrix import Matrix, launcher_of, results_folder
 from noxship_parity.planning import Planner
-from noxship_parity.slurm import Slurm
 from noxship_parity.verdicts import Verdict
 from noxship_parity.worker.gpt.shape import Shape, read_shape
 
@@ -28,27 +26,29 @@ def run_check(name: str, check: Check, device: Device, run: Run) -> Result:
     results = results_folder(run)
     planner = Planner(check, results)
     options = dict(zip(run.arguments[::2], run.arguments[1::2], strict=True))
+    blame = options.pop("--blame", None)
     cases = _asked_for(options, check, planner.plan(), results) if options else planner.plan()
     by_pairs = check.cover == "pairs" and not options
     widest = check.matrix[0].ranks if by_pairs else max(case.layout.ranks for case in cases)
     with launcher_of(check, device, run, widest) as launcher:
-        matrix = Matrix(check, device, run, launcher)
+        matrix = Matrix(check, device, run, launcher, ("passed", "failed") if blame else ("passed",))
         # What was asked for by name is something that somebody wants to see run.
         verdicts = matrix.verdicts(cases, again=bool(options))
         if by_pairs:
             verdicts = matrix.follow_up(planner)
-    findings = Diagnosis(run.project, name, verdicts, by_pairs).findings()
+    diagnosis = Diagnosis(run.project, name, verdicts, by_pairs)
+    findings = diagnosis.findings()
     summary, counts, evidence = summarise(verdicts, launcher.description, planner if by_pairs else None)
-    page = run.folder / ("layout.html" if options else "report.html")
+    if blame and (
+        failures := [f for f in diagnosis.failures() if blocking([f.finding], run.project.waivers)]
+    ):
+        findings += Blame(name, check, device, run).findings(failures)
+    elif blame:
+        summary += ", so there is nothing to blame"
+    page = run.folder / ("layout.html" if run.arguments else "report.html")
     write_atomic(page, report.page(name, summary, findings, verdicts))
     details = [*report.heat_maps(verdicts, fold=True)]
     return Result(summary, findings, counts=counts, evidence=evidence, report=str(page), details=details)
-
-
-def launcher_of(check: Check, device: Device, run: Run, widest: int) -> AbstractContextManager[Launcher]:
-    if check.launcher == "slurm":
-        return Slurm(check, device, run)
-    return Local(check, device, run, widest).opened()
 
 
 def _asked_for(options: dict[str, str], check: Check, plan: list[Case], results: Path) -> list[Case]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from noxship_core import Finding, Project
 from noxship_core.files import digest
@@ -20,6 +21,13 @@ BREAKDOWNS = {
 KINDS = (*BREAKDOWNS, "gradients", "updates", "scalars")
 
 
+class Failure(NamedTuple):
+    finding: Finding
+    kind: str
+    verdict: Verdict
+    """Of the smallest case that shows it."""
+
+
 class Diagnosis:
     def __init__(
         self, project: Project, name: str, verdicts: Sequence[Verdict], isolated: bool = False
@@ -31,15 +39,14 @@ class Diagnosis:
         self._noun = "run" if any(case.switches for case in self._ran) else "layout"
 
     def findings(self) -> list[Finding]:
-        failures = [finding for finding, _, _ in self.failures()]
+        failures = [failure.finding for failure in self.failures()]
         if skipped := [verdict for verdict in self._verdicts.values() if verdict.skipped is not None]:
             return [*failures, self._skips(skipped, all_of_them=not self._ran and not failures)]
         return failures
 
-    def failures(self) -> list[tuple[Finding, str, Verdict]]:
-        """Each with its kind and the smallest case that shows it."""
+    def failures(self) -> list[Failure]:
         return [
-            (self._finding(kind, failed, shown), kind, self._verdicts[shown[0]])
+            Failure(self._finding(kind, failed, shown), kind, self._verdicts[shown[0]])
             for kind in KINDS
             for failed, shown in self._faults(kind)
         ]

@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import chain, combinations
 from pathlib import Path
 
@@ -15,11 +16,10 @@ from noxship_parity.cases import Case
 from noxship_parity.config import Check, Device
 from noxship_parity.jobs import Job, Launcher
 from noxship_parity.layouts import BASELINE
+from noxship_parity.local import Local
 from noxship_parity.planning import Planner
+from noxship_parity.slurm import Slurm
 from noxship_parity.verdicts import Breakdown, Verdict, judge
-
-PASSED = "passed"
-"""The file that marks a case's folder as one to reuse."""
 
 ROUNDS = 6
 """How often pairs that are still unchecked are planned anew. The tag lists any that remain."""
@@ -28,7 +28,11 @@ FEATURES = 3
 
 
 class Matrix:
-    def __init__(self, check: Check, device: Device, run: Run, launcher: Launcher) -> None:
+    def __init__(
+        self, check: Check, device: Device, run: Run, launcher: Launcher, keep: Sequence[str] = ("passed",)
+    ) -> None:
+        """Earlier runs whose state is in `keep` are reused. A file of that name marks a case's folder."""
+        self._keep = keep
         self._check, self._device, self._run, self._launcher = check, device, run, launcher
         self._verdicts: dict[Case, Verdict] = {}
 
@@ -113,8 +117,8 @@ class Matrix:
             judged = self._judge_job(job)
             for verdict in judged:
                 verdicts[verdict.case] = verdict
-                if verdict.state == "passed":
-                    (verdict.case.folder / PASSED).touch()
+                if not verdict.breakdown:
+                    (verdict.case.folder / verdict.state).touch()
             first, states = job.cases[0], " and ".join(dict.fromkeys(verdict.state for verdict in judged))
             place = "baseline" if first.is_baseline else f"{number}/{len(pending)} {first.arrangement}"
             self._run.log.progress(f"{place} {states}")
@@ -122,7 +126,8 @@ class Matrix:
         return [verdicts[case] for case in cases]
 
     def _reused(self, case: Case) -> Verdict | None:
-        if not (case.folder / PASSED).exists() or (self._check.has_gradients and not case.gradients.exists()):
+        kept = any((case.folder / state).exists() for state in self._keep)
+        if not kept or (self._check.has_gradients and not case.gradients.exists()):
             return None
         try:
             return self._judge(case)
@@ -144,6 +149,12 @@ class Matrix:
     def _judge(self, case: Case) -> Verdict:
         reports, (baseline,) = (measurements.read(each, self._check) for each in (case, case.baseline))
         return judge(self._check, case, reports, baseline)
+
+
+def launcher_of(check: Check, device: Device, run: Run, widest: int) -> AbstractContextManager[Launcher]:
+    if check.launcher == "slurm":
+        return Slurm(check, device, run)
+    return Local(check, device, run, widest).opened()
 
 
 def results_folder(run: Run) -> Path:

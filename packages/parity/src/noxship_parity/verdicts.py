@@ -1,6 +1,7 @@
 """Judging one case against the baseline."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -38,6 +39,11 @@ class Breakdown(Struct, frozen=True):
     cause: str
     detail: str
     fix: str = ""
+
+    @property
+    def gist(self) -> str:
+        """The kind of exception that the quoted log ends with, if any. Its text may name a rank or a path."""
+        return "".join(re.findall(r"\b\w*(?:Error|Exception)\b", self.detail)[-1:])
 
 
 class Verdict(Struct, frozen=True):

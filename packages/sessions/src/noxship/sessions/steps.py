@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from functools import partial
+from typing import Any
 
 from noxship.context import Context, Session
 from noxship_core import Step
@@ -48,7 +49,10 @@ def _options(kind: StepKind, takes_names: bool, parser: ArgumentParser) -> None:
     if takes_names:
         add("names", nargs="*", metavar="NAME", help="only these, as pyproject.toml names them")
     for option in kind.options:
-        add(option.flag, dest=option.flag, metavar=option.metavar, help=f"{option.help}; leaves no receipt")
+        how: dict[str, Any] = (
+            {"metavar": option.metavar} if option.metavar else {"action": "store_const", "const": "yes"}
+        )
+        add(option.flag, dest=option.flag, help=f"{option.help}; leaves no receipt", **how)
     add("--rerun", action="store_true", help="run although the receipt is current")
 
 
