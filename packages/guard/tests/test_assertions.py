@@ -367,3 +367,11 @@ def test_a_tolerance_is_compared_within_its_row_and_column(weaker, rows, raised)
     source = "@mark.parametrize('net, steps, atol, rtol', [{}])\ndef test_a(net, steps, atol, rtol): ..."
     before = source.format("('net_a', 8, 1e-3, 0.1), ('net_b', 8, 0.5, 0.1)")
     assert [w.before for w in weaker(before, source.format(rows))] == raised
+
+
+@pytest.mark.parametrize(
+    ("message", "sure"), [("stage 2 is not supported", False), ("too many retries", True)]
+)
+def test_an_eased_limit_on_what_is_supported_is_only_a_warning(weaker, message, sure):
+    before, after = ({"a.py": f"def f(x):\n    assert x.stage() <= {n}, '{message}'"} for n in (1, 2))
+    assert [found.sure for found in weaker(before, after)] == [sure]

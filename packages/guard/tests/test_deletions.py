@@ -56,3 +56,15 @@ def test_tests_that_moved_are_quiet(found, files):
 )
 def test_a_file_that_a_conftest_ignores(found, conftest, reported):
     assert found({"tests/conftest.py": conftest}) == [("skip", False)] * reported
+
+
+def test_a_folder_of_tests_named_like_the_package_does_not_hide_it(repo, guard):
+    files = {
+        "src/lib/__init__.py": "grow = 1",
+        "tests/lib/__init__.py": "",
+        "tests/test_c.py": "",
+        FILE: POOL.replace(".pool", ""),
+    }
+    repo.write(files).commit()
+    [finding] = guard(repo.write({FILE: None, "src/lib/__init__.py": ""}), "--since", "HEAD").findings
+    assert finding.warning

@@ -66,6 +66,7 @@ def test_a_skip_that_takes_nothing_away_is_quiet(weaker, before, after):
         ("['dense', 'sparse']", "not has_bias(kind)", False),
         ("['dense', 'sparse']", "layer.bias is None", False),
         ("['dense', 'sparse']", "kind == 'dense'", True),
+        ("['dense', 'sparse']", "kind != 'sparse'", True),
         ("['dense', 'sparse']", "on_ci()", True),
         ("['dense']", "not has_bias(kind)", True),
     ],
@@ -101,3 +102,10 @@ def test_a_reworded_skip_is_not_blamed_for_its_neighbour(weaker):
     after = f"@mark.skipif(on_ci)\n@mark.skipif(not gpu.found())\n{TEST}"
     [found] = weaker(f"@mark.skipif(not cuda.found())\n{TEST}", after)
     assert found.after == "mark.skipif(on_ci)"
+
+
+@pytest.mark.parametrize(("skipped", "reported"), [("new", 0), ("old", 1)])
+def test_cases_may_come_from_parameterized(weaker, skipped, reported):
+    source = "class TestA:\n  @parameterized.expand({})\n  def test_a(self, kind):\n    run()\n    {}"
+    after = source.format("['old', 'new']", f"if kind == '{skipped}': pytest.skip()")
+    assert len(weaker(source.format("['old']", ""), after)) == reported

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 
-from noxship_guard.rules.removals import is_loss, refuses_input
+from noxship_guard.rules.removals import is_loss, refuses_input, states_support
 from noxship_guard.rules.strictness import judge, raised_limits
 from noxship_guard.syntax.changes import Change, Weakening
 from noxship_guard.syntax.checks import Check, Kind, asserted, raised
@@ -40,7 +40,7 @@ def weaker_assertions(change: Change) -> Iterator[Weakening]:
     matching.pair(matching.beside, lambda old, new: old.kind is new.kind is Kind.CLOSE)
     for old, new in matching.pairs:
         if (rule := judge(old, new)) and not refuses_input(old) and not _spares_old_cases(old, new):
-            yield from _weakened(rule, old, new)
+            yield from (each._replace(sure=not states_support(old)) for each in _weakened(rule, old, new))
     partners = {new.node for _, new in matching.pairs if new.is_numeric}
     for old in matching.lost:
         scope = change.successor(old.scope)

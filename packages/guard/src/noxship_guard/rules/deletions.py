@@ -77,7 +77,16 @@ def _imported(module: Module) -> set[tuple[str, int]]:
 
 
 def _code_remains(module: Module, change: Change) -> bool:
+    """Whether the source still has all that the tests import, and every function that they call."""
     targets = _imported(module)
+    sources = (change.new.find(dotted.rpartition(".")[0], level, module.path) for dotted, level in targets)
+    kept = [
+        *change.new_scopes,
+        *(scope for source in filter(None, sources) for scope in source.scopes.values()),
+    ]
+    was, now = ({s.short_name for s in each if not s.module.is_test} for each in (change.old_scopes, kept))
+    if any((was - now) & scope.words for scope in module.scopes.values()):
+        return False
     return all(
         change.new.defines(*each, module.path) for each in targets if change.old.defines(*each, module.path)
     )

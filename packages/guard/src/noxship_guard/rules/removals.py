@@ -9,6 +9,7 @@ from noxship_guard.syntax.checks import Check, Kind
 from noxship_guard.syntax.code import Scope, expressions, is_assertion, words
 
 _SAYS_NOTHING = {"self", "cls", "args", "config", "len", "all", "any", "sum", "abs", "torch", "np"}
+_SUPPORT = re.compile(r"support|compatib|implemented", re.IGNORECASE)
 _SETTINGS = re.compile(r"(^|_)(args|config|cfg)$")
 
 
@@ -25,6 +26,14 @@ def is_loss(old: Check, scope: Scope, change: Change, partners: set[ast.expr]) -
 def refuses_input(old: Check) -> bool:
     """Outside tests, `assert pp_size == 1` refuses an input, and goes when that is supported."""
     return not old.scope.module.is_test and old.kind is Kind.EQUAL and is_count(old)
+
+
+def states_support(old: Check) -> bool:
+    """Outside tests, `assert stage <= 1, "not supported"` is eased when more comes to be supported."""
+    if old.scope.module.is_test or not _on_whole_number(old):
+        return False
+    holders = (s for s in old.scope.statements if isinstance(s, ast.Assert) and old.node in ast.walk(s.test))
+    return any(_SUPPORT.search(word) for holder in holders if holder.msg for word in words(holder.msg))
 
 
 def _is_precondition(old: Check) -> bool:

@@ -109,8 +109,9 @@ def _spares_old_cases(skip: Skip, old: Scope, new: Scope) -> bool:
     """Whether a skip lies under an `if` about the cases that the test has just gained."""
     conditions = skip.scope.branches_around(skip.node)
     named = {word for condition in conditions for word in words(condition)}
-    if named & gained_cases(old, new):
-        return True
+    if gained := named & gained_cases(old, new):
+        # `kind != "new"` skips all the others.
+        return not gained <= {word for value in _excepted(conditions) for word in words(value)}
     # The condition may know a new case by a property, as in `if not has_bias(model)`.
     named |= {word for name in named for value in new.assigned.get(name, ()) for word in words(value)}
     parts = {ast.unparse(part) for condition in conditions for part in ast.walk(condition)}
@@ -118,6 +119,13 @@ def _spares_old_cases(skip: Skip, old: Scope, new: Scope) -> bool:
     columns = named & before.keys() & after.keys()
     names_an_old_case = any(parts & before[column] for column in columns)
     return not names_an_old_case and any(before[column] < after[column] for column in columns)
+
+
+def _excepted(conditions: list[ast.expr]) -> Iterator[ast.expr]:
+    for part in (part for condition in conditions for part in ast.walk(condition)):
+        match part:
+            case ast.Compare(ops=[ast.NotEq() | ast.NotIn() | ast.IsNot()], comparators=[value]):
+                yield value
 
 
 def _before_and_after(old: Scope, new: Scope) -> tuple[list[Skip], list[Skip]]:

@@ -63,6 +63,15 @@ class Code:
 
     def find(self, dotted: str, level: int, importer: str) -> Module | None:
         """The module that an import names. Source roots are unknown, so the nearest match wins."""
+        return next(self._candidates(dotted, level, importer), None)
+
+    def defines(self, dotted: str, level: int, importer: str) -> bool:
+        """Whether an import may find a module of this code, or a name in one."""
+        package, _, name = dotted.rpartition(".")
+        packages = self._candidates(package, level, importer) if package or level else ()
+        return bool(self.find(dotted, level, importer)) or any(each.top.defines(name) for each in packages)
+
+    def _candidates(self, dotted: str, level: int, importer: str) -> Iterator[Module]:
         stem = dotted.replace(".", "/")
         if level:
             stem = posixpath.normpath(posixpath.join(importer, *[".."] * level, stem))
@@ -74,14 +83,9 @@ class Code:
             if f"/{path}".endswith(tail)
         }
         near = [root for root in roots if f"/{importer}".startswith(root)]
-        found = near or [root for root in roots if f"{root[1:]}__init__.py" not in self.paths]
-        return self.module(roots[max(sorted(found), key=len)]) if found else None
-
-    def defines(self, dotted: str, level: int, importer: str) -> bool:
-        """Whether an import finds a module of this code, or a name in one."""
-        package, _, name = dotted.rpartition(".")
-        module = self.find(package, level, importer) if package or level else None
-        return bool(self.find(dotted, level, importer) or (module and module.top.defines(name)))
+        far = [root for root in roots if root not in near and f"{root[1:]}__init__.py" not in self.paths]
+        ordered = (root for group in (near, far) for root in sorted(sorted(group), key=len, reverse=True))
+        return filter(None, (self.module(roots[root]) for root in ordered))
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:

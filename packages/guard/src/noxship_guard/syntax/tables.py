@@ -52,7 +52,13 @@ def gained_cases(old: Scope, new: Scope) -> set[str]:
 
 def _parameters(test: Scope) -> Iterator[tuple[str, ast.expr]]:
     """Each cell with its column, from a test's own tables and its class's."""
-    return (cell for scope in test.outward() for cells in parametrized(scope) for cell in cells.items())
+    yield from (cell for scope in test.outward() for cells in parametrized(scope) for cell in cells.items())
+    for call in test.decorators:
+        if isinstance(call, ast.Call) and dotted_name(call.func).endswith("parameterized.expand"):
+            rows = (
+                row for table in call.args[:1] for row in _rows(table, test.parent or test, _MOST_STEPS) or ()
+            )
+            yield from (cell for row in rows for cell in zip(test.parameters[1:], _cells(row), strict=False))
 
 
 def marks_by_row(scope: Scope) -> dict[str, list[ast.expr]]:
