@@ -92,3 +92,21 @@ def test_other_ways_to_keep_a_version(repo, files):
     repo.write({"lib/__init__.py": "", **files}).configure("[tool.noxship.release]\nsdist = false").commit()
     repo.git("tag", "v3.1.4")
     assert [name[:10] for name in release(repo)[1]] == ["lib-3.2.0-"]
+
+
+def test_a_sibling_whose_version_comes_from_tags_is_installed_as_it_was_released(repo):
+    repo.workspace(low=[], top=["low==0.1.0"]).configure("[tool.noxship.version]\nindependent = true")
+    low = """
+        [project]
+        name = "low"
+        dynamic = ["version"]
+        [build-system]
+        requires = ["hatchling", "hatch-vcs"]
+        build-backend = "hatchling.build"
+        [tool.hatch.version]
+        source = "vcs"
+        raw-options = { root = "../.." }
+    """
+    repo.write({"packages/low/pyproject.toml": low}).commit()
+    repo.git("tag", "low-v0.1.0")
+    assert release(repo)[0].summary.startswith("top-v0.2.0 at")

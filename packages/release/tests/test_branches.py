@@ -1,5 +1,7 @@
 """Hotfixes, releases by pull request, and taking a release back."""
 
+import shutil
+
 import pytest
 
 from noxship_core import UserError
@@ -144,3 +146,31 @@ def test_undo_refuses_what_a_remote_has_or_may_have(ready, origin, make_repo, ho
     with pytest.raises(UserError, match="cannot be reached" if how == "unreachable" else "has this release"):
         undo(repo.project())
     assert ready.state() == before
+
+
+def test_undo_keeps_a_release_commit_that_was_amended(ready):
+    ready.release()
+    ready.repo.write({"more.py": "work"}).git("add", "more.py")
+    ready.repo.git("commit", "--amend", "--no-edit")
+    before = ready.state()
+    with pytest.raises(UserError, match="may hold other work"):
+        undo(ready.repo.project())
+    assert ready.state() == before
+
+
+def test_a_project_in_a_subfolder_is_prepared_tagged_and_taken_back(ready):
+    repo = ready.repo.configure("[tool.noxship.version]\nindependent = true")
+    shutil.move(repo.root / ".git", repo.root.parent)
+    repo.commit("Move")
+    repo.git("tag", "low-v0.1.0")
+    repo.write({"../README": "outside"}).commit("Fix something outside")
+    repo.write({"packages/low/src/low/more.py": ""}).commit("Fix low")
+    assert ready.problems("minor top").popitem()[1].detail == "packages/low/src/low/more.py"
+    ready.release("minor low --prepare")
+    repo.git("merge", "release/low-0.2.0")
+    ready.release("current")
+    notes = repo.git("cat-file", "tag", "low-v0.2.0")
+    assert ("Fix low" in notes, "outside" in notes, repo.git("tag", "-l", "top*")) == (True, False, "")
+    for _ in range(2):
+        undo(repo.project())
+    assert (repo.git("log", "-1", "--format=%s"), repo.git("status", "--porcelain")) == ("Fix low", "")

@@ -45,12 +45,12 @@ def test_one_package_gets_its_own_tag_notes_and_changelog(several):
 def test_several_go_out_in_one_commit_each_with_its_own_files(several):
     repo = several.repo
     repo.write({"pyproject.toml": repo.read("pyproject.toml").replace("packages = []", "")}).commit()
-    several.release("minor low=0.2.0 apart")
-    assert tags(repo) == ["apart-v0.2.0", "low-v0.2.0"]
+    several.release("patch low=2.0.0 apart")
+    assert tags(repo) == ["apart-v0.1.1", "low-v2.0.0"]
     files = {each.tag: sorted(each.files) for each in record.at(repo.project().git, "HEAD")}
-    assert files["low-v0.2.0"] == ["low-0.2.0-py3-none-any.whl", "low-0.2.0.tar.gz"]
-    assert files["apart-v0.2.0"] == ["apart-0.2.0-py3-none-any.whl", "apart-0.2.0.tar.gz"]
-    assert "apart-0.2.0" not in repo.git("cat-file", "tag", "low-v0.2.0")
+    assert files["low-v2.0.0"] == ["low-2.0.0-py3-none-any.whl", "low-2.0.0.tar.gz"]
+    assert files["apart-v0.1.1"] == ["apart-0.1.1-py3-none-any.whl", "apart-0.1.1.tar.gz"]
+    assert "apart-0.1.1" not in repo.git("cat-file", "tag", "low-v2.0.0")
 
 
 def test_one_refused_tag_stops_them_all(several):

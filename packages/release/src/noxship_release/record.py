@@ -79,6 +79,8 @@ class Record(Struct, frozen=True, kw_only=True):
     waivers: list[FindingRecord]
     locks: dict[str, str]
     files: dict[str, File]
+    patched: dict[str, File] = {}
+    """The wheels of patched upstreams, by their paths within dist/. They are not the project's to publish."""
 
     def as_trailer(self) -> str:
         return f"{TRAILER}: {json.dumps(_redacted(msgspec.to_builtins(self)), separators=(',', ':'))}\n"

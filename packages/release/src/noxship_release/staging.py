@@ -51,6 +51,8 @@ def stage(draft: Draft, evidence: Evidence, log: Log) -> Staged:
             draft.checkout, _commit(draft, worktree, log, trial=False), draft.bumps, {}, draft.branch
         )
         folder, built = _build_and_keep(staged, worktree, log, Tested.of(evidence.receipts), check=True)
+    if not draft.in_place:
+        write_atomic(last_commit_file(draft.project), staged.commit)
     objects = {}
     for target in [] if draft.branch else draft.targets:
         message = tags.text(draft, target, evidence, built)
@@ -96,7 +98,7 @@ def distributions(staged: Staged, log: Log) -> tuple[Path, Built]:
 
 
 def hashes(folder: Path, built: Built) -> dict[str, str]:
-    return {name: sha256(folder / name) for name in built.files}
+    return {name: sha256(folder / name) for name in (*built.files, *built.patched)}
 
 
 def summary_of(built: Built) -> str:
@@ -145,6 +147,11 @@ def _build_and_keep(
 def kept_folder(project: Project) -> Path:
     """Holds the last release's distributions, so that finishing it builds nothing."""
     return project.state / "release" / "built"
+
+
+def last_commit_file(project: Project) -> Path:
+    """Names the last release commit that was made here."""
+    return project.state / "release" / "commit"
 
 
 def _kept(staged: Staged) -> Path:

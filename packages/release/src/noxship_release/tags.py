@@ -46,6 +46,7 @@ def record(
         waivers=evidence.waivers(project),
         locks=lock_hashes(draft.tree),
         files={name: File.of(folder / name) for name in _own_files(draft, target, built)},
+        patched={name: File.of(folder / name) for name in built.patched},
     )
 
 

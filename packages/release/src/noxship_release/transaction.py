@@ -154,7 +154,7 @@ def _pending(git: Git) -> Path:
 def _deliver(staged: Staged, folder: Path, names: list[str]) -> Iterator[Finding]:
     project = staged.checkout.project
     records = filter(None, (record.read(project.git, name) for name in staged.tags))
-    hashes = {name: file.sha256 for each in records for name, file in each.files.items()}
+    hashes = {name: file.sha256 for each in records for name, file in (each.files | each.patched).items()}
     dist = project.root / "dist"
     ignore = dist / ".gitignore"
     for name in names:

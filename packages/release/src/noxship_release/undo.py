@@ -1,87 +1,85 @@
 """`--undo`: takes back the release at HEAD. The refs go last, so that the same command can finish it."""
 
 import shutil
-
-from packaging.version import Version
+from pathlib import Path
 
 from noxship_core import Project, UserError
-from noxship_core.files import sha256
-from noxship_core.versions import Line
+from noxship_core.files import write_atomic
 from noxship_core.wording import listing
-from noxship_core.workspace import package_name
-from noxship_release import config, record, staging
+from noxship_release import config, old_tags, record, staging
 from noxship_release.git import locking
 from noxship_release.git.checkout import Checkout
 from noxship_release.git.commits import ReleaseCommit
 from noxship_release.git.remote import Remote
+from noxship_release.record import Record
 
 
 def undo(project: Project, *, dry_run: bool = False) -> list[str]:
     """Returns what it removed."""
     checkout = Checkout(project)
     git, head = checkout.git, checkout.head
-    commit, records = ReleaseCommit.at(git, head), record.at(git, head)
-    lines = {line.name: line for line in project.lines}
-    # A tag that `current` put on a commit does not make that commit its own.
-    drops_commit = commit is not None and all(each.checked != head for each in records)
-    versions = {lines[each.line]: Version(each.version) for each in records if each.line in lines}
-    if commit and drops_commit:
-        versions |= {lines[name]: bump.version for name, bump in commit.bumps.items() if name in lines}
-    if not versions:
+    names = (name for name, commit in project.releases.commits.items() if commit == head)
+    found = (
+        (name, record.read(git, name) or old_tags.read(name, head, record.message(git, name)))
+        for name in names
+    )
+    records = [each for name, each in found if each and (each.tag, each.commit) == (name, head)]
+    drops_commit = _is_only_a_release(project, head, records)
+    tags = [each.tag for each in records]
+    _refuse_loss(checkout, tags, drops_commit=drops_commit)
+
+    files = [file for each in records for file in _files_of(project, each)]
+    removed = [*(f"the tag {name}" for name in tags), *[f"the commit {head[:9]}"] * drops_commit]
+    if not dry_run:
+        for file in files:
+            file.unlink(missing_ok=True)
+        shutil.rmtree(staging.kept_folder(project), ignore_errors=True)
+        if drops_commit:
+            write_atomic(staging.last_commit_file(project), head)
+            checkout.go_back(head)
+        # Apart, since git moves a branch before it deletes a tag, and a kill between would strand the tag.
+        if orders := {f"refs/tags/{name}": f"delete refs/tags/{name}" for name in tags}:
+            locking.update_refs(git, orders, "undo the release")
+        if drops_commit:
+            branch, parent = f"refs/heads/{checkout.branch}", git("rev-parse", f"{head}^")
+            locking.update_refs(git, {branch: f"update {branch} {parent} {head}"}, "undo the release")
+    return [*removed, *dict.fromkeys(map(str, files))]
+
+
+def _is_only_a_release(project: Project, head: str, records: list[Record]) -> bool:
+    """Whether noxship made this very commit. Trailers do not show that: they outlive an amend or a squash."""
+    if records:
+        return all(each.checked != head for each in records)
+    if ReleaseCommit.at(project.git, head) is None:
         raise UserError(
             "HEAD", "is no release that noxship made", "Only a release at HEAD can be taken back."
         )
-    names = (line.tag_of(version) for line, version in versions.items())
-    tags = [name for name in names if project.releases.commits.get(name) == head]
+    if (file := staging.last_commit_file(project)).is_file() and file.read_bytes() == head.encode():
+        return True
+    cause = "has no tag and is not the commit that noxship made here, so it may hold other work"
+    raise UserError("HEAD", cause, "See `git show`. To drop it, run `git reset --keep HEAD^`.")
 
-    for remote in (Remote(project, name) for name in git("remote").splitlines()):
-        if ref := remote.holding(tags, head if drops_commit else None):
+
+def _refuse_loss(checkout: Checkout, tags: list[str], *, drops_commit: bool) -> None:
+    for remote in (Remote(checkout.project, name) for name in checkout.git("remote").splitlines()):
+        if ref := remote.holding(tags, checkout.head if drops_commit else None):
             fix = "Others may have it already. Release a new version instead."
             raise UserError(remote.name, f"has this release, in {ref}, so it cannot be taken back", fix)
-    if drops_commit:
-        if checkout.branch is None:
-            raise UserError("HEAD", "is not on a branch", "Run `git switch BRANCH`.")
-        if edited := checkout.edited_since(head):
-            fix = "Nothing was changed. Stash or discard your edits to them, and run the same command again."
-            raise UserError(edited[0], "has edits that --undo would lose", fix, listing(edited[1:]))
+    if drops_commit and checkout.branch is None:
+        raise UserError("HEAD", "is not on a branch", "Run `git switch BRANCH`.")
+    if drops_commit and (edited := checkout.edited_since(checkout.head)):
+        fix = "Nothing was changed. Stash or discard your edits to them, and run the same command again."
+        raise UserError(edited[0], "has edits that --undo would lose", fix, listing(edited[1:]))
 
-    hashes = {name: file.sha256 for each in records for name, file in each.files.items()}
-    built = (f for f in sorted((project.root / "dist").glob("*")) if f.is_file())
+
+def _files_of(project: Project, release: Record) -> list[Path]:
+    """Its notes, and those of its distributions that are still as it left them."""
+    dist = project.root / "dist"
     files = [
-        f
-        for f in built
-        if (f.name in hashes and sha256(f) == hashes[f.name]) or (not records and _is_of(f.name, versions))
+        dist / name
+        for name, recorded in (release.files | release.patched).items()
+        if (dist / name).is_file() and (dist / name).resolve().is_relative_to(dist.resolve())
+        if not recorded.sha256 or recorded.is_exactly(dist / name)
     ]
-    files += [
-        f for line, version in versions.items() if (f := config.notes_file(project, line, version)).is_file()
-    ]
-    removed = [
-        *(f"the tag {name}" for name in tags),
-        *[f"the commit {head[:9]}"] * drops_commit,
-        *map(str, files),
-    ]
-    if dry_run:
-        return removed
-
-    for file in files:
-        file.unlink()
-    shutil.rmtree(staging.kept_folder(project), ignore_errors=True)
-    orders = {f"refs/tags/{name}": f"delete refs/tags/{name}" for name in tags}
-    if drops_commit:
-        checkout.go_back(head)
-        branch = f"refs/heads/{checkout.branch}"
-        orders[branch] = f"update {branch} {git('rev-parse', f'{head}^')} {head}"
-    # Git renames the branch's ref before it deletes any, and a kill between would strand the tags.
-    for kind in ("refs/tags/", "refs/heads/"):
-        if some := {ref: order for ref, order in orders.items() if ref.startswith(kind)}:
-            locking.update_refs(git, some, "undo the release")
-    return removed
-
-
-def _is_of(file: str, versions: dict[Line, Version]) -> bool:
-    """For a tag with no record: whether this is a distribution of that release."""
-    return any(
-        package_name(name) in line.members and (rest.startswith("-") or rest == ".tar.gz")
-        for line, version in versions.items()
-        for name, _, rest in [file.partition(f"-{version}")]
-    )
+    lines = (line for line in project.lines if line.name == release.line)
+    return files + [f for line in lines if (f := config.notes_file(project, line, release.version)).is_file()]

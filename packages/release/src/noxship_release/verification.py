@@ -67,7 +67,12 @@ def verify(project: Project, tag: str, planner: Planner, log: Log) -> tuple[Reco
     checks = [*_identity(git, tag, commit, claims, said)]
     if all(check.state != "failed" for check in checks):
         with temporary(Checkout(project), log) as worktree:
-            checks += _Commit(project, claims, worktree, log).checks(planner)
+            try:
+                for check in _Commit(project, claims, worktree, log).checks(planner):
+                    checks.append(check)  # One by one, to keep those before an error.
+            except UserError as error:  # An earlier noxship may have taken what this one refuses.
+                state: Literal["failed", "not checked"] = "failed" if claims.format else "not checked"
+                checks.append(Check("the rest", state, f"{error.place}: {error.cause}"))
     ran = "that the steps ran and passed, and which other files they read, is the tagger's word"
     return claims, [*checks, _signature(git, tag), Check("verdicts", "not checked", ran)]
 
@@ -231,6 +236,12 @@ class _Commit:
             return
         for name, recorded in claims.files.items():
             yield _file(name, recorded, builder.folder / name, self._here.root / "dist" / name)
+        for name, recorded in claims.patched.items():
+            if (local := self._here.root / "dist" / name).is_file():
+                wrong = [] if recorded.is_exactly(local) else [f"dist/{name}"]
+                yield Check.of(name, wrong, "another SHA-256:", "the copy in dist/ has the recorded SHA-256")
+            else:
+                yield Check(name, "not checked", "a patched upstream is not rebuilt: put the file in dist/")
         if extra := [name for name in built if name not in claims.files and name.endswith("-any.whl")]:
             yield Check("distributions", "failed", f"the commit also builds {listed(extra)}")
 

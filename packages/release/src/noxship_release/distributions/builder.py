@@ -176,9 +176,17 @@ class Builder:
                     fix = f"Make {name} a package, or add it to `release.packages`."
                     raise UserError(wheel.path.name, cause, fix)
                 self._log.progress(f"building {name}, which {wheel.name} requires")
-                file = self._wheel_only(name, self._worktree.root / members[name].path, {})[0]
+                file = self._wheel_only(
+                    name, self._worktree.root / members[name].path, self._as_released(name)
+                )[0]
                 built.append(Wheel(file.rename(self._worktree.scratch / file.name)))
         return built[len(wheels) :]
+
+    def _as_released(self, name: str) -> dict[str, str]:
+        """A sibling whose version comes from tags would otherwise be a development version."""
+        lasts = (self._project.releases.last(line) for line in self._project.lines if name in line.members)
+        last, member = next(lasts, None), self._project.members[name]
+        return version_files.build_variables(self._worktree.root, member, last.version) if last else {}
 
     def _install_and_import(self, wheels: list[Wheel]) -> dict[str, str | None]:
         patched, everything = self._patched, [*wheels, *self._siblings(wheels)]

@@ -32,10 +32,7 @@ def show(context: Context, options: Namespace) -> None:
     ]
     context.console.table(("step", "state", "why"), rows)
     if lines:
-        cells = [
-            (line["name"] or listed(line["packages"]), line["tag"] or "none", _changed(line))
-            for line in lines
-        ]
+        cells = [(line["name"] or "the others", line["tag"] or "none", _changed(line)) for line in lines]
         context.console.table(("package", "last release", "since then"), cells)
     context.console.next(project.command("release") if problems else project.command("tag", "patch"))
 
