@@ -49,3 +49,42 @@ def test_a_workspace_that_cannot_be_read_is_refused(repo, file, old, new, said):
 def test_members_by_any_glob(repo, pattern):
     text = repo.workspace(a=[]).read("pyproject.toml").replace("packages/*", pattern.format(root=repo.root))
     assert [m.path for m in repo.write({"pyproject.toml": text}).project().members.values()] == ["packages/a"]
+
+
+def package(name):
+    return f'[project]\nname = "{name}"\nversion = "1"\n[build-system]\nrequires = []\n'
+
+
+def test_packages_side_by_side_are_found_on_disk_and_in_a_commit(repo):
+    folders = [
+        "libs/a",
+        "libs/b",
+        "cli",
+        "cli/fixture",
+        "examples/demo",
+        "libs/a/deep",
+        "third_party/up",
+        "sub",
+    ]
+    repo.write({f"{folder}/pyproject.toml": package(folder.replace("/", "-")) for folder in folders})
+    repo.write({"scripts/pyproject.toml": "[tool.ruff]", ".gitmodules": '[submodule "s"]\n\tpath = sub\n'})
+    project = repo.project()
+    assert list(project.members) == list(project.at(repo.commit()).members) == ["cli", "libs-a", "libs-b"]
+    assert list(repo.configure(package("top")).project().members) == ["top"]
+
+
+def test_members_can_be_listed(repo):
+    repo.write(
+        {"libs/a/pyproject.toml": package("a"), "libs/b/setup.py": "setup(name='B_b')", "libs/c/x": ""}
+    )
+    repo.write(
+        {"libs/d/pyproject.toml": '[tool.poetry]\nname = "d"', "other/pyproject.toml": package("other")}
+    )
+    assert list(repo.configure('members = ["libs/*"]').project().members) == ["a", "b-b", "d"]
+    with pytest.raises(UserError, match="`lib` names nothing"):
+        _ = repo.write({"pyproject.toml": '[tool.noxship]\nmembers = ["lib"]'}).project().members
+
+
+def test_an_unmanaged_folder_is_no_member_of_the_workspace(repo):
+    repo.workspace(a=[]).write({"packages/b/pyproject.toml": package("b") + "[tool.uv]\nmanaged = false"})
+    assert list(repo.project().members) == ["a"]

@@ -1,15 +1,21 @@
-"""The members of a uv workspace, and which of them need which."""
+"""The packages of a project, and which of them need which."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from packaging.utils import canonicalize_name
 
 from noxship_core.config import decode
 from noxship_core.errors import UserError
+from noxship_core.globs import within
 from noxship_core.readers import Reader
+
+
+class _Index(Struct):
+    url: str
+
 
 _SHAPES: dict[str, Any] = {
     "project": dict[str, Any],
@@ -20,14 +26,31 @@ _SHAPES: dict[str, Any] = {
     "dependency-groups": dict[str, list[Any]],
     "tool": dict[str, Any],
     "tool.hatch.version.path": str,
+    "tool.noxship.members": list[str],
     "tool.pytest": dict[str, Any],
     "tool.pytest.ini_options": dict[str, Any],
+    "tool.uv": dict[str, Any],
+    "tool.uv.default-groups": list[str] | Literal["all"],
     "tool.uv.dev-dependencies": list[str],
-    "tool.uv.sources": dict[str, Any],
+    "tool.uv.sources": dict[str, dict[str, Any] | list[dict[str, Any]]],
+    "tool.uv.index": list[_Index],
+    "tool.uv.dependency-metadata": list[dict[str, Any]],
+    "tool.uv.override-dependencies": list[str | dict[str, Any]],
+    "tool.uv.exclude-dependencies": list[str | dict[str, Any]],
     "tool.uv.workspace.members": list[str],
     "tool.uv.workspace.exclude": list[str],
 }
 """Other tools' keys that noxship reads before those tools could refuse them."""
+
+_MEMBER_TABLES = ("tool.uv.workspace", "tool.noxship.members")
+_NO_MEMBER = re.compile(
+    r"(?i)(^|/)([._].*|examples?|samples?|docs?|tests?|templates?|bench.*|third.?party|3rd.?party|vendor"
+    r"|extern(al)?|build|dist|venv|node_modules)(/|$)"
+)
+_NAMES = {
+    "setup.py": r"""(?s)\bsetup\(.*?\bname\s*=\s*["']([\w.-]+)["']""",
+    "setup.cfg": r"(?m)^name *= *(\S+)",
+}
 
 
 class Member(Struct, frozen=True):
@@ -68,25 +91,28 @@ def package_name(requirement: str) -> str:
 
 
 def discover(reader: Reader, pyproject: dict[str, Any]) -> dict[str, Member]:
-    """The root, if it is a package, and the workspace's members, by name."""
+    """By name: the root if it is a package, and the members of its workspace or the packages side by side."""
     members: dict[str, Member] = {}
     _check_shapes(pyproject, "pyproject.toml")
-    if (
-        name := setting(pyproject, "project.name")
-        or setting(pyproject, "tool.poetry.name")
-        or _legacy_name(reader)
-    ):
-        members[package_name(name)] = Member(package_name(name), ".", pyproject)
-    included, excluded = (_folders(reader, pyproject, key) for key in ("members", "exclude"))
-    for path in sorted(included - excluded - {"."}):
-        if not reader.is_file(file := f"{path}/pyproject.toml"):
+    if name := _name(reader, ".", pyproject):
+        members[name] = Member(name, ".", pyproject)
+    workspace = _folders(reader, pyproject, "tool.uv.workspace.members")
+    workspace -= _folders(reader, pyproject, "tool.uv.workspace.exclude")
+    listed = _folders(reader, pyproject, "tool.noxship.members")
+    if not members and all(setting(pyproject, key) is None for key in _MEMBER_TABLES):
+        listed = _side_by_side(reader)
+    for path in sorted((workspace | listed) - {"."}):
+        has_file = reader.is_file(file := f"{path}/pyproject.toml")
+        if not (has_file or (path in listed and reader.is_file(f"{path}/setup.py"))):
             continue
         if path.split("/")[0] == "..":
             cause = f"`{path}` is outside the project, where no change to it would be seen"
-            raise UserError("pyproject.toml: tool.uv.workspace.members", cause, "Move it inside.")
-        _check_shapes(document := reader.toml(file), file)
-        name = package_name(str(setting(document, "project.name") or ""))
-        if not name or name in members:
+            key = "tool.noxship.members" if path in listed else "tool.uv.workspace.members"
+            raise UserError(f"pyproject.toml: {key}", cause, "Move it inside.")
+        _check_shapes(document := reader.toml(file) if has_file else {}, file)
+        if path not in listed and setting(document, "tool.uv.managed") is False:
+            continue  # As uv leaves it out.
+        if not (name := _name(reader, path, document)) or name in members:
             cause = f"`{name}` is also the name of {members[name].path}" if name else "has no project.name"
             raise UserError(file, cause, "Give each member a name of its own.")
         members[name] = Member(name, path, document)
@@ -111,9 +137,31 @@ def reachable(graph: Mapping[str, Iterable[str]], start: Iterable[str]) -> set[s
     return seen
 
 
+def submodules(reader: Reader) -> list[str]:
+    """Their paths, read with no process started."""
+    text = reader.text(".gitmodules") if reader.is_file(".gitmodules") else ""
+    return re.findall(r'(?m)^\s*path\s*=\s*"?(.+?)"?\s*$', text)
+
+
 def _folders(reader: Reader, pyproject: dict[str, Any], key: str) -> set[str]:
-    patterns = setting(pyproject, f"tool.uv.workspace.{key}") or []
-    return {path for pattern in patterns for path in reader.matches(pattern)}
+    found = {pattern: reader.matches(pattern) for pattern in setting(pyproject, key) or []}
+    for pattern in (pattern for pattern, paths in found.items() if not paths and "noxship" in key):
+        raise UserError(f"pyproject.toml: {key}", f"`{pattern}` names nothing", "Give a package's folder.")
+    return {path for paths in found.values() for path in paths}
+
+
+def _side_by_side(reader: Reader) -> set[str]:
+    """The packages up to two folders down, if there are several."""
+    foreign = submodules(reader)
+    found: dict[str, list[str]] = {}
+    for file in (*reader.matches("*/pyproject.toml"), *reader.matches("*/*/pyproject.toml")):
+        path, taken = file.rpartition("/")[0], (folder for folders in found.values() for folder in folders)
+        if not _NO_MEMBER.search(path) and not any(within(path, folder) for folder in (*foreign, *taken)):
+            document = reader.toml(file)
+            if "build-system" in document and (name := _stated_name(document)):
+                found.setdefault(name, []).append(path)
+    paths = {paths[0] for paths in found.values()}
+    return paths if len(paths) > 1 else set()
 
 
 def _check_shapes(document: dict[str, Any], file: str) -> None:
@@ -122,14 +170,19 @@ def _check_shapes(document: dict[str, Any], file: str) -> None:
             decode(value, kind, f"{file}: {key}")
 
 
-def _legacy_name(reader: Reader) -> str | None:
-    """The name in setup.py or setup.cfg, which is read and never run."""
-    for path in filter(reader.is_file, ("setup.py", "setup.cfg")):
-        pattern = (
-            r"""(?s)\bsetup\(.*?\bname\s*=\s*["']([\w.-]+)["']"""
-            if path == "setup.py"
-            else r"(?m)^name *= *(\S+)"
-        )
-        if match := re.search(pattern, reader.text(path)):
-            return match[1]
-    return "root" if reader.is_file("setup.py") else None
+def _stated_name(document: dict[str, Any]) -> str:
+    return package_name(str(setting(document, "project.name") or setting(document, "tool.poetry.name") or ""))
+
+
+def _name(reader: Reader, folder: str, document: dict[str, Any]) -> str:
+    """Empty for what is no package. setup.py and setup.cfg are read, and never run."""
+    if name := _stated_name(document):
+        return name
+    member = Member("", folder, document)
+    for file, pattern in _NAMES.items():
+        if reader.is_file(member.file(file)) and (
+            match := re.search(pattern, reader.text(member.file(file)))
+        ):
+            return package_name(match[1])
+    unnamed = "root" if folder == "." else package_name(folder.rpartition("/")[2])
+    return unnamed if reader.is_file(member.file("setup.py")) else ""

@@ -10,7 +10,7 @@ from noxship_core import Project, Step, UserError
 from noxship_core.errors import suggest
 from noxship_core.kinds import StepKind
 
-TABLES = ("version", "freeze", "release", "publish", "waive")
+TABLES = ("members", "version", "freeze", "release", "publish", "waive")
 """The keys of `[tool.noxship]` that belong to no kind of step."""
 
 
