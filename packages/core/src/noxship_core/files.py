@@ -1,11 +1,14 @@
 """Reading, writing, hashing and locking files."""
 
+import fcntl
 import glob
 import hashlib
 import itertools
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -56,6 +59,11 @@ def redact_file(path: Path) -> None:
             write_atomic(path, hidden.encode("latin-1"))
 
 
+def remove_folder(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)
+
+
 def digest(value: object) -> str:
     """A short hash of bytes, or of anything that JSON can hold."""
     data = value if isinstance(value, bytes) else msgspec.json.encode(value, order="sorted")
@@ -94,3 +102,12 @@ def locked(path: Path, on_wait: Callable[[], object] = lambda: None) -> Iterator
         yield
     finally:
         lock.release()
+
+
+@cache
+def share(path: Path) -> None:
+    """Keep `locked` from taking `path` until this process ends, or the program that replaces it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):  # Some network file systems have no locks.
+        os.set_inheritable(descriptor := os.open(path, os.O_RDWR | os.O_CREAT, 0o666), True)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)

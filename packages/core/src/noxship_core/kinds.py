@@ -1,6 +1,7 @@
 """A kind of step, as its package declares it. The plan, the sessions, `lock` and `guard` loop over these."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -33,6 +34,15 @@ class LockRun(Struct, frozen=True):
     """The environments that the user named, if any."""
     receipts: Callable[[Collection[str]], Mapping[str, Receipt]]
     """Brings these steps up to date, for their outputs."""
+
+
+class Unused(Struct, frozen=True):
+    """A file or a folder that `clean` may remove."""
+
+    path: Path
+    what: str
+    locks: tuple[Path, ...] = ()
+    """While another command holds one of these, it stays."""
 
 
 class StepKind(Struct, frozen=True, kw_only=True):
@@ -80,6 +90,8 @@ class StepKind(Struct, frozen=True, kw_only=True):
     """For the kind that applies patches: an upstream's series, by its name."""
     conclude: Callable[[Project, Receipt, Sequence[Receipt]], Result] | None = None
     """One of its steps' result, with what only all of a release's receipts can tell. The gate asks."""
+    unused: Callable[[Project], Iterable[Unused]] = lambda project: ()
+    """What it has left on disk that nothing uses any more."""
     sections: Callable[[Receipt], Iterable[Section]] = lambda receipt: ()
     """What the evidence page shows of one of its steps."""
 

@@ -90,6 +90,10 @@ class Project:
     def log_file(self, name: str) -> Path:
         return self.state / "logs" / f"{name}.log"
 
+    def in_use(self, step: str) -> Path:
+        """The lock that each command shares while it uses what this step built."""
+        return self.state / "locks" / f"{step}.in-use"
+
     def command(self, session: str, *arguments: str) -> str:
         """What a user types to run a session."""
         from shlex import join

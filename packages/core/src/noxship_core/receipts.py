@@ -32,6 +32,8 @@ class Result(Struct, frozen=True):
     """The absolute path of a page worth opening."""
     details: Any = None
     """Anything that JSON can hold, from which the kind makes its sections of the evidence page."""
+    read: list[str] = []
+    """Files from the project's root that count as observed, although this run took its work from a cache."""
 
 
 class Receipt(Struct, frozen=True, kw_only=True):

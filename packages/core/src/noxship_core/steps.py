@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
+from noxship_core.files import share
 from noxship_core.outputs import Environment, Upstream
 from noxship_core.processes import Log
 from noxship_core.project import Project
@@ -31,6 +32,7 @@ class Run(Struct, frozen=True):
     """One hash of the declared inputs but these files, for a step that observes each of its parts itself."""
 
     def environment(self, name: str) -> Environment:
+        share(self.project.in_use(f"env-{name}"))
         built = msgspec.convert(self.needs[f"env-{name}"].result.outputs, Environment)
         return replace(built, variables={**built.variables, **self.variables})
 
@@ -63,6 +65,8 @@ class Step(Struct, frozen=True, kw_only=True):
 
     # The machine part. The needs' outputs are added to it.
     machine: Callable[[], Mapping[str, object]] = dict
+    damage: Callable[[], str | None] = lambda: None
+    """Why what its last run left on this machine cannot be reused, if it cannot."""
 
     members: tuple[str, ...] = ()
     """The members that it is about, if not the whole repository. A release of others leaves it out."""

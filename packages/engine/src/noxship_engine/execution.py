@@ -59,6 +59,9 @@ def execute(
 
     after = before.afresh()
     observed, touched = observation.finish(before.reads, after.reads, before.files(step))
+    observed = replace(
+        observed, reads=[*observed.reads, *(before.reads.state("file", p, ()) for p in result.read)]
+    )
     touched += differences(stamps, after.stamps(step))
     changed = (
         differences(before.files(step), after.files(step))

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from noxship_core import Project, Receipt, Step
+from noxship_core import Project, Receipt, Step, bytecode
 from noxship_core.files import locked
 from noxship_core.findings import blocking
 from noxship_core.processes import cores, stopped_children
@@ -67,6 +67,7 @@ class Runner:
         for step in steps:
             self._fingerprints.tree(step)  # Before any action can change the checkout.
         if waiting := [step for step in steps if not self._settle(step)]:
+            bytecode.remove_stale(self._project.root, self._fingerprints.snapshot.paths)
             self._schedule(waiting)
         return [self._outcomes[step.name] for step in steps]
 
@@ -153,7 +154,7 @@ class Runner:
             return "it failed last time"
         if gone := [file for file in receipt.result.files if not Path(file).exists()]:
             return f"{gone[0]} is gone"
-        return Outcome(step, "passed", receipt.result.summary, receipt, reused=True)
+        return step.damage() or Outcome(step, "passed", receipt.result.summary, receipt, reused=True)
 
     def _perform(self, step: Step) -> Outcome:
         """Run a step in a worker thread, unless another nox process turns out to have done it."""

@@ -7,7 +7,8 @@ from contextlib import redirect_stdout
 
 import noxship_envs
 from noxship.context import Context, Session
-from noxship_core import UserError
+from noxship_core import UserError, bytecode
+from noxship_core.snapshot import Snapshot
 
 
 def run(context: Context, options: Namespace) -> None:
@@ -17,6 +18,7 @@ def run(context: Context, options: Namespace) -> None:
     if not options.command:
         print(noxship_envs.activation_script(context.project, options.name).read_text("utf-8"), end="")
         return
+    bytecode.remove_stale(context.project.root, Snapshot(context.project).paths)
     try:
         # The command takes nox's place, and so has the terminal, the signals and the exit status.
         os.execvpe(options.command[0], options.command, environment.environ())
