@@ -52,8 +52,10 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     return make_wheel(folder, name, "1.0", files={{f"{{name}}/__init__.py": f"SEEN = {{seen!r}}"}}).name
 
 def build_editable(folder, config_settings=None, metadata_directory=None):
-    name = Path("NAME").read_text()
-    return make_wheel(folder, name, "1.0", files={{f"{{name}}.pth": os.getcwd() + "/src"}}).name
+    name, seen = Path("NAME").read_text(), {{}}
+    exec(Path("steps.py").read_text(), {{"seen": seen}})
+    files = {{f"{{name}}.pth": os.getcwd() + "/src"}}
+    return make_wheel(folder, name, "1.0", seen.get("requires", ()), files).name
 """
 
 
@@ -114,10 +116,10 @@ class Lab:
         wheel = make_wheel(self.scratch / "patched", "trainer", "1.0+patched", requires, files)
         self.upstreams["trainer"] = Upstream(name="trainer", origin="", tree="", git_dir="", wheel=str(wheel))
 
-    def git_upstream(self, source):
+    def git_upstream(self, source, tag=""):
         source.commit()
         tree, git_dir = source.git("rev-parse", "HEAD^{tree}"), str(source.root / ".git")
-        self.upstreams["trainer"] = Upstream(name="trainer", origin="", tree=tree, git_dir=git_dir)
+        self.upstreams["trainer"] = Upstream(name="trainer", origin="", tree=tree, git_dir=git_dir, tag=tag)
 
     def lock(self, upgrade=False):
         run = self.repo.run()
@@ -145,6 +147,10 @@ class Lab:
         self.result = self.step().action(run)
         self.log = run.log.path.read_text()
         return {finding.id: finding for finding in self.result.findings}
+
+    def current(self):
+        """Whether the runner would reuse the last build, as far as this machine's state goes."""
+        return self.step().damage() is None and all(map(os.path.exists, self.result.files))
 
     def run(self, *command):
         done = subprocess.run(command, env=self.result.outputs.environ(), capture_output=True, text=True)

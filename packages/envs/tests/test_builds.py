@@ -9,7 +9,7 @@ import pytest
 
 from noxship_core import UserError
 from noxship_core.processes import uv
-from noxship_envs.install.layout import Layout
+from noxship_envs.layout import Layout
 
 
 def test_a_one_line_change_installs_only_the_difference(lab, index):

@@ -4,13 +4,24 @@ import hashlib
 import io
 import json
 import shlex
+import shutil
 import sys
 import tarfile
+from base64 import b64encode
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Thread
 
 import pytest
 
 from noxship_core import UserError
+from noxship_core.files import cache_folder
+from noxship_envs import pythons
 from noxship_envs.conda.layer import this_platform
+from noxship_envs.declaration import declarations
+from noxship_envs.installers import Installers
+from noxship_envs.spec.conda import conda_spec
 
 VERSION = "{}.{}".format(*sys.version_info)
 SITE = f"lib/python{VERSION}/site-packages"
@@ -101,3 +112,114 @@ def test_conda_may_not_bring_a_patched_upstream(lab, channel):
     lab.wheel_upstream("")
     with pytest.raises(UserError, match="is also the patched upstream"):
         lab.declare('channels = ["forge"]\nconda = ["trainer"]\nupstreams = ["trainer"]').lock()
+
+
+@pytest.fixture
+def server(channel, monkeypatch):
+    """Serves the channel to those who give the token or the password."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            password = self.headers["Authorization"] == f"Basic {b64encode(b'me:hunter2').decode()}"
+            if not (password or self.path.startswith("/t/hunter2/")):
+                return self.send_error(401)
+            self.path = self.path.removeprefix("/t/hunter2")
+            return super().send_head()
+
+        def log_message(self, *arguments):
+            pass
+
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.delenv("CONDA_CHANNEL_ALIAS")
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(Handler, directory=channel.folder.parents[1])
+    ) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("address", ["http://me:${SECRET}@HOST", "http://HOST/t/$SECRET"])
+@pytest.mark.parametrize("in_condarc", [False, True])
+def test_a_channel_with_a_secret_locks_and_keeps_it(lab, server, tmp_path, monkeypatch, address, in_condarc):
+    monkeypatch.setenv("SECRET", "hunter2")
+    address = address.replace("HOST", server)
+    if in_condarc:
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg"))
+        (tmp_path / "xdg/conda/condarc.d").mkdir(parents=True)
+        (tmp_path / "xdg/conda/condarc.d/mirror.yml").write_text(f"channel_alias: {address}")
+    channel = "forge" if in_condarc else f"{address}/forge"
+    assert lab.declare(f'channels = ["{channel}"]\nconda = ["python"]').lock().build() == {}
+    assert "\nforge/noarch/python-" in lab.repo.read("locks/lab.conda.txt")
+    files = [*(lab.repo.root / ".nox").rglob("*"), *(lab.repo.root / "locks").iterdir()]
+    assert not [file for file in files if file.is_file() and b"hunter2" in file.read_bytes()]
+
+    lab.declare(f'channels = ["{channel}"]\nconda = ["nothing"]')
+    for secret in ("hunter2", "hunter2-expired"):
+        monkeypatch.setenv("SECRET", secret)
+        with pytest.raises(UserError) as error:
+            lab.lock()
+        assert "hunter2" not in str(error.value) + lab.repo.read(".nox/noxship/logs/under-test.log")
+
+
+def test_a_package_that_asks_for_a_processor_gets_the_plainest(lab, channel):
+    plain = {"64": "x86_64", "aarch64": "aarch64", "arm64": "m1"}[this_platform().partition("-")[2]]
+    channel.add("kernel", "1", {}, [f"__archspec 1.* {plain}"])
+    channel.add("kernel", "2", {}, ["__archspec 1.* zen4"])
+    assert "kernel-1-0" in lab.declare('channels = ["forge"]\nconda = ["kernel"]').lock().repo.read(
+        "locks/lab.conda.txt"
+    )
+
+
+def test_changes_by_hand_in_the_conda_layer_are_undone(lab, channel):
+    channel.add("tool", "1", {f"{SITE}/tool.py": "original"})
+    assert lab.declare('channels = ["forge"]\nconda = ["tool"]').lock().build() == {}
+    site = lab.folder / "conda" / SITE
+    (site / "by_pip.py").touch()
+    assert not lab.current()
+    assert list(lab.build()) == ["changed-by-hand:lab"]
+    assert not (site / "by_pip.py").exists()
+    (site / "tool.py").write_text("edited")
+    assert list(lab.build()) == ["edited-files:lab:tool"]
+    assert (site / "tool.py").read_text() == "original"
+
+
+def test_a_python_that_the_machine_lacks_comes_from_conda_forge(lab, channel, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    forge = Channel(tmp_path / "mirror" / "conda-forge")
+    forge.add("python", "3.29.0", {"bin/python": f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n'})
+    project = lab.declare('python = "3.29"').repo.project()
+    installers = Installers(declarations(project)[1], lab.repo.run().log)
+    python = pythons.provide(installers)
+    assert Path(python).is_relative_to(cache_folder())
+    shutil.rmtree(forge.folder)
+    assert pythons.provide(installers) == python
+    installers = Installers(declarations(lab.declare('python = "3.28"').repo.project())[1], installers.log)
+    with pytest.raises(UserError, match=r"Python 3\.28 is not on this machine"):
+        pythons.provide(installers)
+
+
+def test_a_suite_on_another_python_gets_a_copy_of_its_environment(repo):
+    repo.configure("""
+        [project]
+        name = "app"
+        version = "1"
+        requires-python = ">=3.11"
+
+        [tool.noxship.env]
+        heavy.conda = ["python=3.12", "numpy"]
+
+        [tool.noxship.test]
+        light.python = ["3.11", "3.13"]
+        heavy = { env = "heavy", python = ["3.13"] }
+    """)
+    found = {each.name: each for each in declarations(repo.project())}
+    assert {name: (each.config.python, each.python_lock) for name, each in found.items()} == {
+        "default": (None, "locks/default.txt"),
+        "heavy": (None, "locks/heavy.txt"),
+        "default-py3.11": ("3.11", "locks/default.txt"),
+        "default-py3.13": ("3.13", "locks/default.txt"),
+        "heavy-py3.13": ("3.13", "locks/heavy-py3.13.txt"),
+    }
+    assert list(found["default-py3.13"].members) == list(found["default"].members) != []
+    assert conda_spec(found["heavy-py3.13"]).specs == ["numpy", "python=3.13"]

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,10 +11,12 @@ import msgspec
 
 from noxship_core import Finding, Project, Result, Run, Step, Upstream
 from noxship_core.demands import Demand
-from noxship_core.kinds import LockRun, StepKind
+from noxship_core.kinds import LockRun, StepKind, Unused
 from noxship_core.processes import Log
 from noxship_envs.config import EnvConfig
 from noxship_envs.declaration import Declaration, declarations
+from noxship_envs.layout import Layout
+from noxship_envs.stamps import Stamps
 
 __all__ = ["ENV", "activation_script", "lock", "stale_locks", "steps"]
 
@@ -28,7 +31,9 @@ def steps(project: Project) -> list[Step]:
             needs=tuple(f"patches-{name}" for name in declaration.upstreams),
             inputs=declaration.inputs(),
             settings=declaration.config,
+            facts=partial(_facts, declaration),
             machine=partial(_machine, declaration),
+            damage=partial(_damage, declaration),
             release=declaration.config.release,
         )
         for declaration in declarations(project)
@@ -45,21 +50,23 @@ def lock(
     """Renew the locks that are stale, or all of them with `upgrade`. Returns the paths that changed."""
     from noxship_envs.locking.files import renew
 
-    chosen = (each for each in declarations(project) if not only or each.name in only)
+    chosen = dict.fromkeys(each.lock_owner for each in declarations(project) if not only or each.name in only)
     return [path for each in chosen for path in renew(each, log, upstreams, upgrade)]
 
 
 def stale_locks(project: Project) -> list[Finding]:
     """The locks that no longer answer to their declarations."""
-    from noxship_envs.locking.files import staleness
+    from noxship_envs.locking.staleness import UvRefusedError, damage, staleness
 
-    return [finding for each in declarations(project) if (finding := staleness(each, {}))]
+    findings = []
+    for declaration in (each for each in declarations(project) if each.lock_owner is each):
+        with suppress(UvRefusedError):  # The step shows why, or provides the Python that uv lacks.
+            findings.append(staleness(declaration, {}) or _warning(damage(declaration)))
+    return list(filter(None, findings))
 
 
 def activation_script(project: Project, name: str) -> Path:
     """The file that a shell sources to enter an environment that has been built."""
-    from noxship_envs.install.layout import Layout
-
     return Layout.of(project, name).activation
 
 
@@ -81,9 +88,31 @@ def _build(declaration: Declaration, run: Run) -> Result:
     return build_and_audit(declaration, run)
 
 
+def _warning(finding: Finding | None) -> Finding | None:
+    return finding and msgspec.structs.replace(finding, warning=True)
+
+
+def _unused(project: Project) -> Iterable[Unused]:
+    from noxship_envs.unused import find
+
+    return find(project)
+
+
+def _damage(declaration: Declaration) -> str | None:
+    if not (stamps := Stamps.read(Layout.of(declaration.project, declaration.name).stamps)):
+        return "the record of its files is missing"
+    path = next(iter(stamps.added() or stamps.changed()), None)
+    return path and f"{os.path.relpath(path, declaration.project.root)} changed since it was built"
+
+
+def _facts(declaration: Declaration) -> dict[str, object]:
+    return {"the table tool.uv": declaration.uv_settings()}
+
+
 def _machine(declaration: Declaration) -> dict[str, object]:
     """What an environment takes from this machine, found with no process started."""
-    facts: dict[str, object] = {}
+    # Programs and editable installs hold this path, so a copy of the checkout would run the original's code.
+    facts: dict[str, object] = {"the checkout's path": os.fsencode(declaration.project.root)}
     if stand_in := declaration.stand_in():
         # A folder's time changes whenever a package is installed in it or removed.
         folders = stand_in.parent.parent.glob("lib/python*/*-packages")
@@ -110,4 +139,5 @@ ENV = StepKind(
     lock=_lock,
     preflight=stale_locks,
     demands=_demands,
+    unused=_unused,
 )

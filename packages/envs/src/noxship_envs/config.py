@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Literal
 
 from noxship_core.config import Table
 
@@ -44,7 +45,7 @@ class EnvConfig(Table):
 
     # The Python layer. `members` and `groups` have other defaults in `default`.
     requirements: tuple[str, ...] = ()
-    members: tuple[str, ...] | None = None
+    members: tuple[str, ...] | Literal["*"] | None = None
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] | None = None
     overrides: tuple[str, ...] = ()

@@ -10,10 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from noxship_core import Finding, Project, UserError
+from msgspec.structs import replace
+
+from noxship_core import Finding, Project, UserError, pythons
 from noxship_core.errors import suggest
 from noxship_core.files import read_text
-from noxship_core.workspace import Member, package_name, reachable, setting
+from noxship_core.workspace import Member, package_name, reachable, setting, submodules
 from noxship_envs.config import EnvConfig
 from noxship_envs.spec.requirements import Requirements
 
@@ -23,12 +25,29 @@ LOCK_SUFFIXES = (".txt", ".conda.txt", ".build.txt")
 LEGACY_FILES = ("setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
 """Where a package keeps requirements that its pyproject.toml does not state."""
 
+_SUFFIXES = "c cc cpp cxx cu h hh hpp cuh inc inl tpp def S pyx pxd pxi rs f f90 go proto cmake"
+_RECIPES = "CMakeLists.txt Makefile meson.build Cargo.toml Cargo.lock"
+_PLAIN_BACKENDS = ("uv_build", "flit_core", "hatchling", "poetry", "pdm", "setuptools")
+_BUILD_SCRIPTS = ("setup.py", "pdm_build.py")
+_BUILD_KEYS = (
+    *("build-system.backend-path", "tool.poetry.build", "tool.pdm.build.custom-hook"),
+    *("tool.setuptools.ext-modules", "tool.setuptools.cmdclass", "tool.setuptools-rust"),
+    *(f"tool.hatch.build{t}.{key}" for t in ("", ".targets.wheel") for key in ("hooks", "force-include")),
+)
+_NOT_FOR_LOCKS = ("workspace", "sources", "index", "cache-keys", "required-version", "build-backend")
 _COMPILER_FLAGS = ("CFLAGS", "CPPFLAGS", "CXXFLAGS", "LDFLAGS", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS")
 
 
 def declarations(project: Project) -> "list[Declaration]":
+    """The tables, and then their copies on the other Pythons that suites ask for."""
     tables = {DEFAULT: EnvConfig(), **project.tables("env", EnvConfig)}
-    return [Declaration(project, name, config) for name, config in tables.items()]
+    found = {name: Declaration(project, name, config) for name, config in tables.items()}
+    for table, version in pythons.requested(project):
+        if table in tables:
+            name = pythons.environment_name(table, version)
+            config = replace(tables[table], python=version, stand_in=None)
+            found.setdefault(name, Declaration(project, name, config, found[table]))
+    return list(found.values())
 
 
 def states_requirements(pyproject: dict[str, Any]) -> bool:
@@ -38,22 +57,31 @@ def states_requirements(pyproject: dict[str, Any]) -> bool:
 
 
 class Declaration:
-    def __init__(self, project: Project, name: str, config: EnvConfig) -> None:
-        self.project, self.name, self.config = project, name, config
-        self.place = project.place(f"env.{name}")
+    def __init__(
+        self, project: Project, name: str, config: EnvConfig, original: "Declaration | None" = None
+    ) -> None:
+        """`original` is the environment that this one copies on another Python."""
+        self.project, self.name, self.config, self.original = project, name, config, original
+        table = (original or self).name
+        self.place, self.is_default = project.place(f"env.{table}"), table == DEFAULT
         self.has_conda = bool(config.conda or config.conda_file)
-        stem = f"{project.locks.name}/{name}"
-        self.python_lock, self.conda_lock, self.source_lock = (stem + suffix for suffix in LOCK_SUFFIXES)
+        # A lock that was resolved for all that `requires-python` allows serves each of those Pythons.
+        shared = original and not (self.has_conda or original.config.python) and self.requires_python
+        self.lock_owner: Declaration = original if original and shared else self
+        stem = f"{project.locks.name}/{self.lock_owner.name}"
+        self.locks = [stem + suffix for suffix in LOCK_SUFFIXES]
+        self.python_lock, self.conda_lock, self.source_lock = self.locks
         self.stand_in_variable = "NOXSHIP_PYTHON_" + re.sub(r"\W", "_", name).upper()
 
     def inputs(self) -> tuple[str, ...]:
-        """The files that decide what is installed. The members' sources are not among them."""
-        files = [self.python_lock, self.conda_lock, self.source_lock, *self._listed_files()]
+        """The files that decide what is installed. The members' Python sources are not among them."""
+        files = [*self.locks, "uv.toml", *self._listed[0], *self.local_packages]
         files += [self.inside(build.path) for build in self.config.build if build.path]
         if self.uses_workspace:
-            files += ["pyproject.toml", *(["uv.lock", ".python-version"] if self.name == DEFAULT else [])]
+            files += ["pyproject.toml", *(["uv.lock", ".python-version"] if self.is_default else [])]
         for member in self.members:
             files += [member.file("pyproject.toml"), *self.requirement_files(member)]
+        files += self.compiled_sources
         return tuple(dict.fromkeys(files))
 
     def inside(self, path: str) -> str:
@@ -84,7 +112,7 @@ class Declaration:
     def members(self) -> list[Member]:
         """The chosen members of the workspace, and the siblings that they need."""
         chosen = self.config.members
-        if chosen is None and self.name != DEFAULT:
+        if chosen is None and not self.is_default:
             return []
         members = self.project.members
         if chosen is None or "*" in chosen:
@@ -105,16 +133,61 @@ class Declaration:
     @cached_property
     def groups(self) -> list[tuple[Member, str]]:
         """The chosen dependency groups, each with the root or the member that defines it."""
-        defined = [(owner, group) for owner in self.owners for group in _groups_of(owner)]
+        defined = [(owner, group) for owner in self.owners for group in sorted(_groups_of(owner))]
         if (chosen := self.config.groups) is None:
-            chosen = ("dev",) if self.name == DEFAULT else ()
-        else:
-            self._check("groups", chosen, {group for _, group in defined})
+            return [each for each in defined if self.is_default and self._is_default_group(*each)]
+        self._check("groups", chosen, {group for _, group in defined})
         return [(owner, group) for owner, group in defined if group in chosen]
+
+    @cached_property
+    def unstated(self) -> list[Member]:
+        """The members whose requirements only a run of their build can tell."""
+        return [member for member in self.editables if not states_requirements(member.pyproject)]
+
+    @cached_property
+    def custom_builds(self) -> list[Member]:
+        """The members whose build may compile, generate or read more than pyproject.toml says."""
+
+        def is_custom(member: Member) -> bool:
+            backend = str(setting(member.pyproject, "build-system.build-backend") or "setuptools")
+            return (
+                not (states_requirements(member.pyproject) and backend.partition(".")[0] in _PLAIN_BACKENDS)
+                or any(setting(member.pyproject, key) for key in _BUILD_KEYS)
+                or any(self.project.reader.is_file(member.file(name)) for name in _BUILD_SCRIPTS)
+            )
+
+        return list(filter(is_custom, self.editables))
+
+    @cached_property
+    def compiled_sources(self) -> list[str]:
+        """What the programs that such a build starts may read. Unlike Python, they cannot be observed."""
+        if not self.custom_builds:
+            return []
+        names = [*(f"*.{suffix}" for suffix in _SUFFIXES.split()), *_RECIPES.split()]
+        return [*(f"**/{name}" for name in names), *submodules(self.project.reader)]
+
+    @cached_property
+    def requires_python(self) -> str:
+        """The versions that every chosen member can run on, as one specifier. Empty if none says."""
+        stated = {setting(owner.pyproject, "project.requires-python") for owner in self.owners}
+        return ",".join(sorted(filter(None, stated)))
+
+    @cached_property
+    def uses_uv_lock(self) -> bool:
+        """Whether the repository has a uv.lock that git does not ignore, which is the lock of `default`."""
+        project = self.project
+        if not self.is_default or setting(project.pyproject, "tool.uv.managed") is False:
+            return False
+        return (project.root / "uv.lock").is_file() and not project.git.ignored(["uv.lock"])
+
+    def uv_settings(self) -> dict[str, Any]:
+        """What in `[tool.uv]` may shape a resolution. The addresses of indexes are free to change."""
+        settings = setting(self.project.pyproject, "tool.uv") or {}
+        return {key: settings[key] for key in settings.keys() - _NOT_FOR_LOCKS}
 
     @property
     def uses_workspace(self) -> bool:
-        return self.name == DEFAULT or bool(self.config.members or self.config.groups)
+        return self.is_default or bool(self.config.members or self.config.groups)
 
     def requirement_files(self, member: Member) -> list[str]:
         """Paths and globs of the files from which a member's build takes its requirements."""
@@ -138,7 +211,14 @@ class Declaration:
         """The caller's variables that change what a compiler makes."""
         return {name: os.environ[name] for name in _COMPILER_FLAGS if name in os.environ}
 
-    def _listed_files(self) -> list[str]:
+    def _is_default_group(self, owner: Member, group: str) -> bool:
+        stated = (setting(each.pyproject, "tool.uv.default-groups") for each in (owner, self.owners[0]))
+        defaults = next((groups for groups in stated if groups is not None), ["dev"])
+        return defaults == "all" or package_name(group) in map(package_name, defaults)
+
+    @cached_property
+    def _listed(self) -> tuple[list[str], list[str]]:
+        """The files that list requirements, and the requirements."""
         requirements, files = Requirements(), []
         try:
             requirements.read(self.project, list(self.config.requirements))
@@ -151,11 +231,12 @@ class Declaration:
                 requirements.read(self.project, lines, os.path.dirname(path))  # noqa: PTH120
         except UserError:
             pass  # The step reports it. Sessions that do not need this environment go on working.
-        return [*files, *requirements.files, *self._local_packages(requirements.wanted)]
+        return [*files, *requirements.files], requirements.wanted
 
-    def _local_packages(self, wanted: list[str]) -> list[str]:
+    @cached_property
+    def local_packages(self) -> list[str]:
         """What is installed from a path in the checkout and is no member, so that no suite answers for it."""
-        local = (re.match(r"(?:-e|--editable)[ =]*([^\[;]+)|(\./[^\[;]+)", line) for line in wanted)
+        local = (re.match(r"(?:-e|--editable)[ =]*([^\[;]+)|(\./[^\[;]+)", line) for line in self._listed[1])
         paths = [(match[1] or match[2]).strip("\"' ") for match in local if match]
         for owner in self.owners if self.uses_workspace else ():
             for source in (setting(owner.pyproject, "tool.uv.sources") or {}).values():

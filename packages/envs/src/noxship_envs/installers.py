@@ -7,10 +7,11 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from noxship_core import UserError
+from noxship_core import UserError, startup
 from noxship_core.errors import redact
-from noxship_core.processes import Command, Log, inherited, uv
+from noxship_core.processes import LIMIT_SECONDS, Command, Log, inherited, uv
 from noxship_envs.declaration import Declaration
 
 # These would point uv at another environment, or change what a lock means.
@@ -20,7 +21,11 @@ _NOT_FOR_UV = (
     *("UV_PROJECT_ENVIRONMENT", "UV_WORKING_DIR", "UV_LOCKED", "UV_FROZEN", "UV_REQUIRE_HASHES"),
     *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND"),
 )
+HASH_CHECKS = ("--verify-hashes", "--no-require-hashes")
+"""A lock's hashes hold whatever the user's settings say, and members and patched wheels have none."""
+
 _DISK_FULL = ("the disk is full", "Free some space, also in the caches of uv and rattler, and try again.")
+_BUILD_SECONDS = 12 * 3600
 _NEARLY_NOTHING = 2**20
 _EXPLANATIONS = {
     r"No space left on device|Disk quota exceeded": _DISK_FULL,
@@ -51,6 +56,11 @@ class UnsolvableError(UserError):
 class Installers:
     def __init__(self, declaration: Declaration, log: Log) -> None:
         self.declaration, self.log = declaration, log
+        self._limit = (
+            _BUILD_SECONDS if declaration.config.build or declaration.custom_builds else LIMIT_SECONDS
+        )
+        self.variables: dict[str, str] = {}
+        """For each run of uv and rattler."""
         self.place, self.root = declaration.place, declaration.project.root
 
     def uv(
@@ -58,16 +68,32 @@ class Installers:
     ) -> str:
         """Run uv in the project's root, where the user's index settings hold."""
         command = [uv(), "--no-progress", "--color=never", *arguments]
-        return self.run(doing, command, {**uv_environ(), **(env or {})}, fix)
+        variables = startup.activated({**uv_environ(), **self.variables, **(env or {})})
+        return self.run(doing, command, variables, fix)
 
     def run(self, doing: str, command: Command, env: Mapping[str, str], fix: str = "") -> str:
         """The command's stdout. `doing` and `fix` go into the error, if there is one."""
         start = self.log.path.stat().st_size
-        done = self.log.run(command, cwd=self.root, env=env, capture=True)
+        done = self.log.run(command, cwd=self.root, env=env, limit=self._limit, capture=True)
         if done.returncode:
             entry = self.log.path.read_bytes()[start:].decode(errors="replace")
             raise self._error(doing, entry.removeprefix(redact(f"$ {shlex.join(map(str, command))}\n")), fix)
         return done.stdout
+
+    @contextmanager
+    def without_caches(self) -> Iterator[None]:
+        scratch = TemporaryDirectory(dir=self.declaration.project.state)
+        with scratch as folder, self.setting({"UV_NO_CACHE": "1", "RATTLER_CACHE_DIR": folder}):
+            yield
+
+    @contextmanager
+    def setting(self, variables: Mapping[str, str]) -> Iterator[None]:
+        before = self.variables
+        self.variables = before | dict(variables)
+        try:
+            yield
+        finally:
+            self.variables = before
 
     @contextmanager
     def watching_the_disk(self) -> Iterator[None]:

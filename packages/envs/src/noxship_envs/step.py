@@ -3,33 +3,39 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from noxship_core import Finding, Result, Run
-from noxship_core.workspace import package_name, setting
+from noxship_core.files import write_atomic
+from noxship_core.wording import listed
+from noxship_envs import pythons
 from noxship_envs.audit import files
-from noxship_envs.audit.runtime import Checks, broken_requirements
+from noxship_envs.audit.requirements import RequirementChecks
+from noxship_envs.audit.runtime import Checks
 from noxship_envs.declaration import Declaration
+from noxship_envs.install import edits
 from noxship_envs.install.builder import Builder, Built
 from noxship_envs.installers import Installers
-from noxship_envs.locking.files import staleness
+from noxship_envs.locking.staleness import lacking_marker, staleness
 from noxship_envs.metadata import cuda
-from noxship_envs.metadata.distributions import Installed, distributions, wheel_name
+from noxship_envs.metadata.distributions import Installed, wheel_name
+from noxship_envs.stamps import Stamps
 
 
 def build_and_audit(declaration: Declaration, run: Run) -> Result:
     upstreams = {name: run.upstream(name) for name in declaration.upstreams}
-    if stale := staleness(declaration, upstreams):
-        return Result("the lock is stale", [stale])
     installers = Installers(declaration, run.log)
+    check_lock = partial(staleness, declaration, upstreams, pythons.for_uv_lock(installers))
+    if stale := check_lock():
+        return Result("the lock is stale", [stale])
     with installers.watching_the_disk():
         builder = Builder(installers, upstreams)
-        built, findings = builder.build(), list[Finding]()
-        if damaged := list(filter(Installed.lost_files, built.installed)):
-            findings += (files.missing(declaration, package, repaired=True) for package in damaged)
-            built = builder.build(damaged)
-            still = filter(Installed.lost_files, built.installed)
-            findings += (files.missing(declaration, package, repaired=False) for package in still)
+        built, findings = _build_and_repair(builder)
+        # The members' builds have now told uv what they require.
+        if declaration.uses_uv_lock and declaration.unstated and (stale := check_lock()):
+            return Result("the lock is stale", [stale])
         run.log.progress("auditing")
         findings += _audit(declaration, built, run)
     stand_in = {"stand-in": _differences(built)} if built.environment.stand_in else {}
@@ -38,15 +44,44 @@ def build_and_audit(declaration: Declaration, run: Run) -> Result:
         list({finding.id: finding for finding in findings}.values()),  # The later is the graver.
         outputs=built.environment,
         files=list(map(str, built.files)),
+        read=built.read,
         counts={"packages": len(built.installed), "compiled": len(builder.compiled)},
         evidence={"interpreter": str(built.base), **stand_in},
     )
 
 
+def _build_and_repair(builder: Builder) -> tuple[Built, list[Finding]]:
+    env, layout = builder.declaration, builder.layout
+    builder.refuse_the_impossible()
+    stamps = (Stamps.read(layout.stamps) if layout.contents() else None) or Stamps()
+    layout.stamps.unlink(missing_ok=True)  # A build that is cut short would otherwise look like an edit.
+    findings = []
+    if names := edits.remove_changed_layers(layout, stamps):
+        message = f"it was changed by hand, and has been built again from its lock: {listed(names)}"
+        fix = "To keep a package, declare it."
+        findings.append(env.finding("changed-by-hand", [], message, fix, warning=True))
+    built = builder.build()
+    # An edited upstream is not replaced but refused, since the edit may be the start of a patch.
+    upstreams = set(map(wheel_name, built.upstream_wheels.values()))
+    edited = edits.edited([each for each in built.installed if each.name not in upstreams], stamps)
+    incomplete = list(filter(Installed.lost_files, built.installed))
+    findings += (files.missing(env, package, repaired=True) for package in incomplete)
+    findings += (files.restored(env, name, paths) for name, paths in edited.items())
+    if damaged := [each for each in built.installed if each.name in edited] + incomplete:
+        with builder.installers.without_caches() if edited else nullcontext():
+            built = builder.build(damaged)
+        findings += (files.missing(env, p, repaired=False) for p in built.installed if p.lost_files())
+    edits.take_stamps(layout, built.installed, built.watched).write(layout.stamps)
+    return built, findings
+
+
 def _audit(declaration: Declaration, built: Built, run: Run) -> Iterator[Finding]:
     checks = Checks(declaration, built.environment, built.site, run.log)
     yield from files.clashes(declaration, built.installed)
-    yield from _broken_requirements(declaration, built)
+    requirements = RequirementChecks(declaration, built)
+    if unmet := [*requirements.outdated_lock(), *requirements.broken()]:
+        write_atomic(lacking_marker(declaration), "")
+    yield from unmet
     if declared := declaration.config.cuda:
         # On a stand-in, what counts is the CUDA of the torch that it brings.
         wanted = cuda.major(_stand_in_cuda(built) or declared)
@@ -59,21 +94,6 @@ def _audit(declaration: Declaration, built: Built, run: Run) -> Iterator[Finding
     unwritten = os.environ.get("PYTHONDONTWRITEBYTECODE") and not built.environment.stand_in
     conda_torch = ["torch"] if unwritten and "torch" in built.inherited else []
     yield from checks.imports(list(dict.fromkeys([*declaration.config.imports, *conda_torch])))
-
-
-def _broken_requirements(declaration: Declaration, built: Built) -> Iterator[Finding]:
-    """In the venv. conda's solver answers for conda's packages, and its owner for a stand-in's."""
-    config, layer = declaration.config, distributions([built.site])
-    overruled = [*config.overrides, *config.excludes]
-    if declaration.uses_workspace:
-        for key in ("override-dependencies", "exclude-dependencies"):
-            overruled += map(str, setting(declaration.project.pyproject, f"tool.uv.{key}") or [])
-    wheels = built.upstream_wheels
-    no_deps = {wheel_name(wheels[name]) if name in wheels else package_name(name) for name in config.no_deps}
-    judged = {name: distribution for name, distribution in layer.items() if name not in no_deps}
-    versions = {name: distribution.version for name, distribution in (built.inherited | layer).items()}
-    markers = built.base.markers
-    return broken_requirements(declaration, judged, versions, set(map(package_name, overruled)), markers)
 
 
 def _summary(built: Built) -> str:

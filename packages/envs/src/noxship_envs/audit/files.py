@@ -28,6 +28,12 @@ def missing(env: Declaration, package: Installed, repaired: bool) -> Finding:
     return env.finding("missing-files", [package.name], message, fix, listing(lost), warning=repaired)
 
 
+def restored(env: Declaration, name: str, paths: list[str]) -> Finding:
+    message = f"{name} had {counted(len(paths), 'edited file')}, and was downloaded and installed again"
+    fix = f"An installed file is a hard link, so clear the edit from the cache too: `uv cache clean {name}`."
+    return env.finding("edited-files", [name], message, fix, listing(sorted(paths)), warning=True)
+
+
 def clashes(env: Declaration, installed: Collection[Installed]) -> Iterator[Finding]:
     claimed = Counter(chain.from_iterable(package.files for package in installed))
     contested = {path for path, claims in claimed.items() if claims > 1}

@@ -1,17 +1,13 @@
 """What goes wrong when an environment is used: requirements, imports and the driver."""
 
 import subprocess
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import Distribution
 from pathlib import Path, PurePosixPath
-
-from packaging.requirements import InvalidRequirement, Requirement
 
 from noxship_core import Environment, Finding
 from noxship_core.processes import Log, cores
 from noxship_core.wording import listing
-from noxship_core.workspace import package_name
 from noxship_envs.declaration import Declaration
 from noxship_envs.metadata.distributions import recorded
 from noxship_envs.metadata.upstreams import wheel_distribution
@@ -82,31 +78,3 @@ class Checks:
             return self.log.run(command, cwd=self.site.parent, env=env, timeout=_SECONDS, capture=True)
         except subprocess.TimeoutExpired:
             return subprocess.CompletedProcess(command, 1, f"it did not end within {_SECONDS} s")
-
-
-def broken_requirements(
-    env: Declaration,
-    judged: Mapping[str, Distribution],
-    versions: Mapping[str, str],
-    overruled: Collection[str],
-    markers: dict[str, str],
-) -> Iterator[Finding]:
-    """What the `judged` packages require and `versions` lacks, but for the packages in `overruled`."""
-    for name, distribution in sorted(judged.items()):
-        for requirement in _requirements(distribution, markers):
-            found = versions.get(needed := package_name(requirement.name))
-            if needed in overruled or (found and requirement.specifier.contains(found, prereleases=True)):
-                continue
-            message = f"{name} requires {needed}{requirement.specifier}, but {found or 'none'} is installed"
-            fix = "Add the requirement to `requirements`, or set it aside with `overrides` or `excludes`."
-            yield env.finding("broken-requirement", [name, needed], message, fix)
-
-
-def _requirements(distribution: Distribution, markers: dict[str, str]) -> Iterator[Requirement]:
-    for entry in distribution.requires or []:
-        try:
-            requirement = Requirement(entry)
-        except InvalidRequirement:  # uv corrects the misspelt requirements of old packages, and has met them.
-            continue
-        if requirement.marker is None or requirement.marker.evaluate(markers | {"extra": ""}):
-            yield requirement

@@ -1,4 +1,4 @@
-"""The mirrors, proxies and certificates in the user's conda configuration, which is only ever read."""
+"""The mirrors, proxies and certificates in the user's .condarc. rattler reads only its own config.toml."""
 
 import os
 from pathlib import Path
@@ -26,12 +26,16 @@ class Condarc(Struct):
         for path in _files():
             try:
                 document = dict(yaml.safe_load(read_text(path)) or {})
-                stated = {key: value for key, value in document.items() if value}
+                stated = {key: _expanded(value) for key, value in document.items() if value}
                 msgspec.convert(stated, cls)
             except (yaml.YAMLError, ValueError, TypeError):
                 # The parser's message would quote the file, which may hold a password.
                 raise UserError(path, "is not a conda configuration", "Fix it, or move it away.") from None
-            settings |= stated
+            for key, value in stated.items():  # conda merges its tables key by key.
+                earlier = settings.get(key)
+                settings[key] = (
+                    earlier | value if isinstance(earlier, dict) and isinstance(value, dict) else value
+                )
         if alias := os.environ.get("CONDA_CHANNEL_ALIAS") or os.environ.get("MAMBA_CHANNEL_ALIAS"):
             settings["channel_alias"] = alias
         return msgspec.convert(settings, cls)
@@ -44,6 +48,7 @@ class Condarc(Struct):
                 raise UserError(place, "the channel `defaults` has no address here", fix)
             return {f"defaults/{url.rstrip('/').rpartition('/')[2]}": url for url in self.default_channels}
         if "://" in channel:
+            channel = os.path.expandvars(channel)
             parts = urlsplit(channel).path.strip("/").split("/")
             return {"/".join(parts[2:] if parts[0] == "t" else parts) or "channel": channel}
         if channel.startswith((".", "/")):
@@ -61,10 +66,27 @@ class Condarc(Struct):
         return variables
 
 
+def _expanded(value: object) -> object:
+    """With `$NAME` and `${NAME}` filled in, which is how a token is kept out of the file."""
+    if isinstance(value, dict):
+        return {key: _expanded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_expanded, value))
+    return os.path.expandvars(value) if isinstance(value, str) else value
+
+
 def _files() -> list[Path]:
-    """From the weakest to the strongest."""
-    folders = ("/etc/conda", "~/.config/conda", "~/.conda")
-    names = [f"{folder}/{name}" for folder in folders for name in (".condarc", "condarc")]
-    names += ["~/.condarc", "~/.mambarc"]
-    names += filter(None, map(os.environ.get, ("CONDARC", "MAMBARC")))
-    return [path for name in names if (path := Path(name).expanduser()).is_file()]
+    """conda's search path and then mamba's, from the weakest to the strongest."""
+    variable = os.environ.get
+    root = variable("CONDA_ROOT") or (variable("CONDA_EXE") and Path(os.environ["CONDA_EXE"]).parent.parent)
+    xdg = variable("XDG_CONFIG_HOME") and Path(os.environ["XDG_CONFIG_HOME"], "conda")
+
+    def within(*folders: object) -> list[str]:
+        names = (".condarc", "condarc", "condarc.d")
+        return [f"{folder}/{name}" for folder in folders if folder for name in names]
+
+    names = within("/etc/conda", "/var/lib/conda", root, variable("MAMBA_ROOT_PREFIX"))
+    names += [*within(xdg, "~/.config/conda", "~/.conda"), "~/.condarc", "~/.mambarc"]
+    names += [*within(variable("CONDA_PREFIX")), *filter(None, map(variable, ("CONDARC", "MAMBARC")))]
+    paths = [Path(name).expanduser() for name in names]
+    return [file for path in paths for file in (path, *sorted(path.glob("*.y*ml"))) if file.is_file()]

@@ -3,7 +3,9 @@
 import os
 import re
 import sys
+from collections.abc import Collection
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import msgspec
 from msgspec import Struct
@@ -14,7 +16,7 @@ from noxship_core.processes import inherited
 from noxship_envs.conda.condarc import Condarc
 from noxship_envs.installers import Installers
 from noxship_envs.metadata.pins import parse_header
-from noxship_envs.spec.conda import CondaSpec, conda_spec
+from noxship_envs.spec.conda import CondaSpec
 
 
 class Package(Struct, frozen=True):
@@ -67,16 +69,17 @@ def this_platform() -> str:
     return f"{'osx' if system == 'Darwin' else system.lower()}-{'64' if machine == 'x86_64' else machine}"
 
 
-def solve(installers: Installers, kept: CondaLock, prefix: Path) -> CondaLock:
+def solve(installers: Installers, spec: CondaSpec, kept: CondaLock, prefix: Path) -> CondaLock:
     """Solve, and put only the Python packages into `prefix`: nothing else tells their names on an index."""
-    request = Request(conda_spec(installers.declaration), kept, str(prefix), solve=True)
+    request = Request(spec, kept, str(prefix), solve=True)
     return msgspec.json.decode(_ask(installers, "solving the conda layer", request), type=CondaLock)
 
 
-def install(installers: Installers, lock: CondaLock, prefix: Path, again: list[str]) -> None:
+def install(
+    installers: Installers, spec: CondaSpec, lock: CondaLock, prefix: Path, again: Collection[str] = ()
+) -> None:
     """Make `prefix` hold the lock, with the packages named in `again` linked anew."""
-    request = Request(conda_spec(installers.declaration), lock, str(prefix), reinstall=again)
-    _ask(installers, "installing the conda layer", request)
+    _ask(installers, "installing the conda layer", Request(spec, lock, str(prefix), reinstall=list(again)))
 
 
 def _ask(installers: Installers, doing: str, request: Request) -> str:
@@ -84,11 +87,9 @@ def _ask(installers: Installers, doing: str, request: Request) -> str:
     condarc, channels = Condarc.load(), {}
     for channel in request.spec.channels:
         channels.update(condarc.locate(channel, installers.root, installers.place))
-    # A channel's URL may hold a token, so it goes into no file and no command line.
-    env = {**condarc.variables(), **inherited(), "NOXSHIP_CHANNELS": msgspec.json.encode(channels).decode()}
-    file = Path(f"{request.prefix}.request.json")
-    file.write_bytes(msgspec.json.encode(request))
-    try:
-        return installers.run(doing, [sys.executable, "-P", "-m", "noxship_envs.conda.worker", file], env)
-    finally:
-        file.unlink()
+    env = condarc.variables() | inherited() | installers.variables
+    # A channel's URL may hold a token. Only its owner can read this file, and it is gone afterwards.
+    with NamedTemporaryFile(prefix="noxship-") as file:
+        Path(file.name).write_bytes(msgspec.json.encode([request, channels]))
+        command = [sys.executable, "-P", "-m", "noxship_envs.conda.worker", file.name]
+        return installers.run(doing, command, env)

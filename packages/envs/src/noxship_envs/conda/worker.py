@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from rattler import BuildString, Channel, PackageName, PackageRecord, RepoDataRe
 
 from noxship_core.errors import redact
 from noxship_envs.conda.layer import CondaLock, Package, Request
+
+_PROCESSORS = {"64": "x86_64", "aarch64": "aarch64", "arm64": "m1"}
 
 
 class Worker:
@@ -64,14 +67,23 @@ class Worker:
         """The machine as it is declared, never as it is here: a lock is the same with or without a GPU."""
         spec = self.request.spec
         system = {"__linux": "4.18", "__glibc": spec.glibc} if self.platform.is_linux else {"__osx": "13.0"}
-        versions = {"__unix": "0", **system, **({"__cuda": spec.cuda} if spec.cuda else {})}
+        versions = {
+            "__unix": "0",
+            "__archspec": "1",
+            **system,
+            **({"__cuda": spec.cuda} if spec.cuda else {}),
+        }
+        # The plainest processor of its kind, so that the packages run on every node.
+        builds = {"__archspec": _PROCESSORS[self.request.lock.platform.partition("-")[2]]}
         return [
-            rattler.GenericVirtualPackage(PackageName(name), rattler.Version(version), BuildString("0"))
+            rattler.GenericVirtualPackage(
+                PackageName(name), rattler.Version(version), BuildString(builds.get(name, "0"))
+            )
             for name, version in versions.items()
         ]
 
     def _package(self, record: RepoDataRecord) -> Package:
-        names = (n for n, c in self.channels.items() if c.base_url.rstrip("/") == record.channel.rstrip("/"))
+        names = (n for n, c in self.channels.items() if _bare(c.base_url) == _bare(record.channel))
         if (channel := next(names, None)) is None:
             raise ValueError(
                 f"{record.file_name} comes from {record.channel}, which `channels` does not list"
@@ -93,14 +105,20 @@ class Worker:
         return RepoDataRecord(record, package.file, f"{base}{package.subdir}/{package.file}", base)
 
 
+def _bare(url: str) -> str:
+    """rattler hides the password or the token in a record's channel."""
+    return re.sub(r"(?<=://)[^/]*@|/t/[^/]+(?=/)", "", url.rstrip("/"))
+
+
 def _is_python(record: RepoDataRecord) -> bool:
     return "python" in (record.name.normalized, *(entry.split()[0] for entry in record.depends))
 
 
 def main() -> int:
     try:
-        request = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Request)
-        worker = Worker(request, msgspec.json.decode(os.environ["NOXSHIP_CHANNELS"]))
+        told = Path(sys.argv[1]).read_bytes()
+        request, channels = msgspec.json.decode(told, type=tuple[Request, dict[str, str]])
+        worker = Worker(request, channels)
         answer = asyncio.run(worker.solve()) if request.solve else asyncio.run(worker.install())
     except Exception as error:  # rattler's exceptions share no base class.
         print(redact(f"{type(error).__name__}: {error}"), file=sys.stderr, flush=True)

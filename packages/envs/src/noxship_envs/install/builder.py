@@ -1,7 +1,8 @@
 """Bringing an environment's folder to what its locks say, layer by layer."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -10,27 +11,29 @@ from msgspec.structs import replace
 
 from noxship_core import Environment, Upstream, UserError
 from noxship_core.errors import redact
-from noxship_core.files import digest, sha256
+from noxship_core.files import digest, remove_folder, sha256
+from noxship_envs import pythons
 from noxship_envs.conda import layer as conda
 from noxship_envs.conda.layer import CondaLock
 from noxship_envs.config import Build
 from noxship_envs.install import activation, interpreter
 from noxship_envs.install.interpreter import Interpreter
-from noxship_envs.install.layout import Contents, Layout, remove
-from noxship_envs.install.python_layer import PythonLayer
+from noxship_envs.install.members import MemberBuilds
+from noxship_envs.install.python_layer import PythonLayer, refuse_damaged_lock
 from noxship_envs.install.source_builds import Source, SourceBuilds, label
 from noxship_envs.installers import Installers
+from noxship_envs.layout import Contents, Layout
 from noxship_envs.metadata.distributions import (
     Installed,
-    copied,
     distributions,
     installed,
     not_from_an_index,
+    source_folder,
     wheel_name,
 )
 from noxship_envs.metadata.pins import Pin
 from noxship_envs.metadata.upstreams import editable_tree
-from noxship_envs.spec.conda import environment_file
+from noxship_envs.spec.conda import conda_spec, environment_file
 
 
 class Built(Struct, frozen=True):
@@ -45,6 +48,10 @@ class Built(Struct, frozen=True):
     upstream_wheels: dict[str, Path]
     files: list[Path]
     """When one of these is gone, so is the environment."""
+    watched: list[Path]
+    """What lies outside its folder, and makes it another when it changes."""
+    read: list[str]
+    """The repository's files that its builds read."""
 
 
 class Builder:
@@ -58,13 +65,13 @@ class Builder:
 
     def build(self, damaged: Collection[Installed] = ()) -> Built:
         """Install what differs from the last finished build, and the `damaged` packages again."""
-        self._refuse_the_impossible()
         layout, layer = self.layout, PythonLayer(self.installers, self.layout)
         before, after = layout.begin(), Contents(str(layout.folder))
         base = self._base(before, after, [package.name for package in damaged if package.layer == "conda"])
-        after.base = digest(base)
+        after.base, after.interpreter = digest(base), base.executable
         if after.base != before.base or not layout.python.exists():
             interpreter.create_venv(self.installers, layout, base)
+            before.members = {}
         inherited = interpreter.expose(layout, base) if self.stand_in or self.uses_conda else {}
         environment = self._environment(base, inherited)
         # Early, so that a compile that fails can be looked into from a shell.
@@ -78,14 +85,26 @@ class Builder:
         after.packages = layer.identities() | {wheel_name(wheel): sha256(wheel) for wheel in wheels.values()}
         again = {name for name, was in before.packages.items() if after.packages.get(name, was) != was}
         again |= {package.name for package in damaged if package.layer == "python"}
-        again |= copied(layout.site)
-        layer.sync([*wheels.values(), *kept], inherited if self.stand_in else (), again)
+        members = MemberBuilds(self.installers, before.members)
+        with members.recording():
+            self._sync(
+                partial(layer.sync, [*wheels.values(), *kept], inherited if self.stand_in else ()),
+                members,
+                again,
+            )
+        after.members = members.builds
 
-        torch = distributions([layout.site]).get("torch") or inherited.get("torch")
-        sources = SourceBuilds(self.installers, environment, base, torch)
+        sources, later = (
+            SourceBuilds(self.installers, environment, base, after.conda),
+            set(map(wheel_name, kept)),
+        )
         for build, source in builds:
-            if (wheel := sources.wheel(build, source)) not in kept:
+            layers = inherited | {
+                n: each for n, each in distributions([layout.site]).items() if n not in later
+            }
+            if (wheel := sources.wheel(build, source, layers)) not in kept:
                 layer.add(wheel)
+            later.discard(wheel_name(wheel))
             after.wheels[label(build)] = str(wheel)
             wheels |= {build.upstream: wheel} if build.upstream else {}
         self.compiled += sources.compiled
@@ -94,10 +113,16 @@ class Builder:
         editable = (build.upstream for build, _ in builds if build.upstream and build.editable)
         trees = [editable_tree(wheels[name].parent) / self.upstreams[name].root for name in editable]
         interpreter.extend_path(layout, trees)
+        interpreter.add_startup_hooks(layout)
         files = [layout.finish(after), layout.python, *trees]
         packages = installed(layout.conda, layout.venv, layout.site)
         environment = self._with_origins(environment, after, wheels)
-        return Built(environment, base, inherited, layout.site, packages, layer.locked, wheels, files)
+        watched = [self.installers.root / path for each in members.builds.values() for path in each.libraries]
+        watched += (file for tree in trees for file in tree.rglob("*.py"))
+        read = sorted({*sources.read, *(path for each in members.builds.values() for path in each.read)})
+        return Built(
+            environment, base, inherited, layout.site, packages, layer.locked, wheels, files, watched, read
+        )
 
     def _with_origins(
         self, environment: Environment, after: Contents, wheels: dict[str, Path]
@@ -118,9 +143,30 @@ class Builder:
             upstream_wheels={name: str(wheel) for name, wheel in wheels.items() if name not in editable},
         )
 
-    def _refuse_the_impossible(self) -> None:
+    def _sync(self, sync: Callable[[set[str]], None], members: MemberBuilds, again: set[str]) -> None:
+        """uv takes a folder's package from its cache unless pyproject.toml or setup.py has changed."""
+        root = self.installers.root
+        current = {
+            None,
+            *((root / m.path).resolve() for m in self.declaration.editables if m not in members.due),
+        }
+
+        def from_folders() -> set[str]:
+            return {
+                n
+                for n, each in distributions([self.layout.site]).items()
+                if source_folder(each) not in current
+            }
+
+        sync(again := again | from_folders() | {member.name for member in members.due})
+        if unforeseen := from_folders() - again:  # Their names were not known before.
+            sync(unforeseen)
+
+    def refuse_the_impossible(self) -> None:
         """Before the environment that is there is touched."""
         declaration = self.declaration
+        if self.layout.contents():
+            refuse_damaged_lock(declaration)
         if self.stand_in and not (self.stand_in.is_file() and os.access(self.stand_in, os.X_OK)):
             variable = declaration.stand_in_variable
             place = variable if os.environ.get(variable) else f"{declaration.place}.stand-in"
@@ -142,16 +188,16 @@ class Builder:
     def _base(self, before: Contents, after: Contents, damaged: list[str]) -> Interpreter:
         prefix = self.layout.conda
         if not self.uses_conda:
-            remove(prefix)
-            python = self.stand_in or interpreter.plain_python(self.installers)
+            remove_folder(prefix)
+            python = self.stand_in or pythons.provide(self.installers)
             return interpreter.describe(self.installers, python, own_packages_only=not self.stand_in)
         lock = self._conda_lock()
         after.conda, after.conda_python = digest(lock), lock.python
         # Another Python has another site-packages, into which rattler would not move what stays.
         if after.conda_python != before.conda_python or not (prefix / "bin" / "python").exists():
-            remove(prefix)
+            remove_folder(prefix)
         if after.conda != before.conda or damaged or not prefix.exists():
-            conda.install(self.installers, lock, prefix, damaged)
+            conda.install(self.installers, conda_spec(self.declaration), lock, prefix, damaged)
         return interpreter.describe(self.installers, prefix / "bin" / "python")
 
     def _environment(self, base: Interpreter, inherited: Mapping[str, Distribution]) -> Environment:

@@ -1,20 +1,16 @@
 """The interpreter beneath an environment, and the venv that is laid over it and leaves it as it is."""
 
-import platform
 import shlex
-import sys
 from importlib.metadata import Distribution
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
-from packaging.specifiers import SpecifierSet
 
-from noxship_envs.declaration import DEFAULT
-from noxship_envs.install.layout import Layout, remove
+from noxship_core.files import remove_folder
 from noxship_envs.installers import Installers, uv_environ
+from noxship_envs.layout import Layout
 from noxship_envs.metadata.distributions import distributions
-from noxship_envs.spec.python import requires_python
 
 _DESCRIBE = """
 import json, platform, site, sys, sysconfig
@@ -71,21 +67,8 @@ def describe(installers: Installers, python: Path | str, own_packages_only: bool
     return msgspec.json.decode(said.splitlines()[-1], type=Interpreter)
 
 
-def plain_python(installers: Installers) -> str:
-    """With no conda layer: the version that is asked for, else the one that runs noxship if it fits."""
-    declaration = installers.declaration
-    request, allowed = declaration.config.python, requires_python(declaration)
-    if not request and not (declaration.name == DEFAULT and (installers.root / ".python-version").is_file()):
-        if SpecifierSet(allowed).contains(platform.python_version(), prereleases=True):
-            return str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
-        request = allowed
-    fix = "Install that Python, as with `uv python install`, or take it from `conda`."
-    command = ["python", "find", "--system", *filter(None, [request])]
-    return installers.uv("finding Python", *command, fix=fix).strip()
-
-
 def create_venv(installers: Installers, layout: Layout, base: Interpreter) -> None:
-    remove(layout.venv)
+    remove_folder(layout.venv)
     installers.uv("making the venv", "venv", "--no-project", f"--python={base.executable}", layout.venv)
 
 
@@ -93,6 +76,14 @@ def extend_path(layout: Layout, trees: list[Path]) -> None:
     """A backend's editable install may show only what its wheel holds: Megatron's hides megatron.training."""
     lines = (f"import sys; sys.path.append({str(tree)!a})\n" for tree in trees)
     (layout.site / "noxship-trees.pth").write_text("".join(lines))
+
+
+def add_startup_hooks(layout: Layout) -> None:
+    """A step's hooks come through PYTHONPATH, which launchers such as Ray replace and `python -I` ignores."""
+    line = (
+        "import os; f = os.environ.get('NOXSHIP_STARTUP'); f and exec(open(f, 'rb').read(), {'__name__': f})"
+    )
+    (layout.site / "noxship-startup.pth").write_text(f"{line}\n")
 
 
 def expose(layout: Layout, base: Interpreter) -> dict[str, Distribution]:
@@ -103,7 +94,7 @@ def expose(layout: Layout, base: Interpreter) -> dict[str, Distribution]:
     """
     lines = (f"import site; site.addsitedir({folder!a})\n" for folder in base.folders)
     (layout.site / "~noxship-base.pth").write_text("".join(lines))  # The name sorts last.
-    remove(layout.launchers)
+    remove_folder(layout.launchers)
     layout.launchers.mkdir()
     packages = distributions(base.folders)
     for package in packages.values():

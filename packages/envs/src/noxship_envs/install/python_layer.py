@@ -1,17 +1,21 @@
 """Making the venv hold what the lock lists, and nothing else."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from noxship_core import UserError
 from noxship_core.files import digest
-from noxship_envs.install.layout import Layout
-from noxship_envs.installers import Installers
-from noxship_envs.locking.files import uses_uv_lock
+from noxship_envs.declaration import Declaration
+from noxship_envs.installers import HASH_CHECKS, Installers
+from noxship_envs.layout import Layout
+from noxship_envs.locking.staleness import damage
 from noxship_envs.metadata import pins
 from noxship_envs.metadata.distributions import wheel_name
 from noxship_envs.metadata.pins import Pin
-from noxship_envs.spec.python import address, python_spec, tools, workspace_indexes
+from noxship_envs.spec import uv
+from noxship_envs.spec.python import requirements, tools
 
 _DOING = "installing the Python layer"
 
@@ -20,7 +24,7 @@ class PythonLayer:
     def __init__(self, installers: Installers, layout: Layout) -> None:
         self.declaration = declaration = installers.declaration
         self.installers, self.layout = installers, layout
-        self.from_uv_lock = uses_uv_lock(declaration)
+        self.from_uv_lock = declaration.uses_uv_lock
         self.locked = pins.parse(
             self._export() if self.from_uv_lock else declaration.read(declaration.python_lock)
         )
@@ -38,6 +42,7 @@ class PythonLayer:
 
     def sync(self, wheels: Collection[Path], present: Collection[str], again: set[str]) -> None:
         """Install the lock, the members and `wheels`, less what a stand-in has `present`."""
+        refuse_damaged_lock(self.declaration)
         self.installers.log.progress(_DOING)
         replaced = set(map(wheel_name, wheels))
         wanted = pins.lacking(self.locked, {*present, *replaced}) if present else self.locked
@@ -53,21 +58,18 @@ class PythonLayer:
             self._sync_pins(wanted, wheels, again)
 
     def add(self, wheel: Path) -> None:
-        self._pip("install", "--no-deps", "--reinstall", wheel.as_uri())
+        # An override in the user's settings would put another package in this wheel's place.
+        self._pip("install", "--no-config", "--no-cache", "--no-deps", "--reinstall", wheel.as_uri())
 
     def _sync_pins(self, wanted: list[Pin], wheels: Collection[Path], again: set[str]) -> None:
-        root, spec = self.installers.root, python_spec(self.declaration)
-        indexes = workspace_indexes(self.declaration) | spec.indexes
-        # The lock names no index. These go in first, each from its own, and the rest finds them in place.
-        for url in dict.fromkeys(indexes.values()):
-            if served := [pin for pin in wanted if indexes.get(pin.name) == url]:
-                options = [f"--index={address(root, url)}", *_reinstall(again & {p.name for p in served})]
-                self._pip("install", "--no-deps", *options, "--requirements", self._file(map(str, served)))
-        local = [f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in wheels]
-        local += [f"-e {(root / member.path).as_uri()}" for member in self.declaration.editables]
-        file = self._file([*spec.options, *map(str, wanted), *local])
-        served_apart = indexes.keys() & {pin.name for pin in wanted}
-        self._pip("sync", "--allow-empty-requirements", file, *_reinstall(again - served_apart))
+        declaration = self.declaration
+        lines = [*requirements(declaration).options, *map(str, wanted)]
+        lines += [f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in wheels]
+        lines += [f"-e {(self.installers.root / member.path).as_uri()}" for member in declaration.editables]
+        with TemporaryDirectory(prefix="noxship-") as scratch:  # An index's URL may hold a password.
+            (file := Path(scratch, "requirements.txt")).write_text("\n".join(lines), encoding="utf-8")
+            indexes = uv.indexes_to_install(declaration, wanted, file.parent)
+            self._pip("sync", "--allow-empty-requirements", file, indexes, *_reinstall(again))
 
     def _sync_uv_lock(self, wanted: list[Pin], present: Collection[str], again: set[str]) -> None:
         locked = {pin.name for pin in self.locked} - {""}
@@ -88,12 +90,13 @@ class PythonLayer:
         return self.installers.uv("reading uv.lock", "export", *self._selection(), "--no-emit-workspace")
 
     def _pip(self, command: str, *arguments: str | Path) -> None:
-        self.installers.uv(_DOING, "pip", command, f"--python={self.layout.python}", *_bytecode(), *arguments)
+        options = [f"--python={self.layout.python}", *HASH_CHECKS, *_bytecode()]
+        self.installers.uv(_DOING, "pip", command, *options, *arguments)
 
-    def _file(self, lines: Iterable[str]) -> Path:
-        file = self.layout.folder / "requirements.txt"
-        file.write_text("\n".join(lines) + "\n", encoding="utf-8")
-        return file
+
+def refuse_damaged_lock(declaration: Declaration) -> None:
+    if found := damage(declaration):
+        raise UserError(found.place, found.message, found.mend)
 
 
 def _bytecode() -> list[str]:

@@ -4,31 +4,48 @@ uv's own cache will not do: it hands out a wheel that was built against another 
 """
 
 import os
+import re
 import shutil
-import subprocess
 from collections.abc import Mapping
 from functools import cached_property, partial
 from importlib.metadata import Distribution
+from itertools import count
 from pathlib import Path
 
-from noxship_core import Environment, Upstream, UserError
-from noxship_core.files import cache_folder, digest, locked
+import msgspec
+
+from noxship_core import Environment, Upstream, UserError, processes
+from noxship_core.files import cache_folder, digest, locked, remove_folder, write_atomic
 from noxship_core.snapshot import Snapshot
 from noxship_core.workspace import package_name
+from noxship_envs import cache
 from noxship_envs.config import Build
-from noxship_envs.install import activation
+from noxship_envs.install import activation, build_reads
 from noxship_envs.install.interpreter import Interpreter
-from noxship_envs.install.layout import Layout, remove
-from noxship_envs.installers import Installers
+from noxship_envs.installers import HASH_CHECKS, Installers
+from noxship_envs.layout import Layout
 from noxship_envs.metadata import upstreams
-from noxship_envs.metadata.distributions import recorded
+from noxship_envs.metadata.distributions import HEADERS, recorded
 from noxship_envs.metadata.pins import Pin
-from noxship_envs.spec.python import address, python_spec
+from noxship_envs.spec import uv
+from noxship_envs.spec.python import requirements
 
 _ONLY_SPEED = ("MAX_JOBS", "NVCC_THREADS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS")
 
 Source = Pin | Upstream | str
 """A locked requirement, a patched tree, or a folder of the repository."""
+
+
+class _Used(msgspec.Struct):
+    """What a build was seen to read beyond its source, with the hash of each."""
+
+    packages: dict[str, str]
+    files: dict[str, str]
+    """Of the repository, such as the modules of an editable member."""
+
+    @classmethod
+    def of(cls, entry: Path) -> "_Used":
+        return msgspec.json.decode((entry / "used.json").read_bytes(), type=cls)
 
 
 def label(build: Build) -> str:
@@ -37,37 +54,80 @@ def label(build: Build) -> str:
 
 class SourceBuilds:
     def __init__(
-        self, installers: Installers, environment: Environment, base: Interpreter, torch: Distribution | None
+        self, installers: Installers, environment: Environment, base: Interpreter, conda: str
     ) -> None:
+        """`conda` is the hash of the conda layer's lock."""
         self.declaration, self.installers, self.environment = installers.declaration, installers, environment
-        self.base, self.torch = base, torch
+        self.base, self.conda = base, conda
+        self.layout = Layout.of(self.declaration.project, environment.name)
         self.compiled: list[str] = []
+        self.read: list[str] = []
 
-    def wheel(self, build: Build, source: Source) -> Path:
-        """From the cache if it is there. A second process that wants the same wheel waits for the first."""
-        log, folder = self.installers.log, cache_folder() / "wheels" / digest(self._key(build, source))
+    def wheel(self, build: Build, source: Source, packages: Mapping[str, Distribution]) -> Path:
+        """From the cache if it is there. `packages` are those that the build can see."""
+        packages = {} if self._is_isolated(build) else packages
+        log, stem = (
+            self.installers.log,
+            cache_folder() / "wheels" / digest(self._key(build, source, packages)),
+        )
         waiting = partial(log.progress, f"waiting for another build of {label(build)}")
-        with locked(folder.with_suffix(".lock"), waiting):
-            if not any(folder.glob("*.whl")):
+        with locked(cache.lock_of(stem), waiting):
+            entries = sorted(stem.parent.glob(f"{stem.name}-*"))
+            if not (folder := next((entry for entry in entries if self._fits(entry, packages)), None)):
                 log.progress(f"building {label(build)} from source")
-                remove(folder)  # What a killed build left.
-                (folder / "work").mkdir(parents=True)
-                try:
-                    made = self._compile(build, source, folder)
-                    made.replace(folder / made.name)
-                finally:
-                    remove(folder / "work")
+                names = (stem.with_name(f"{stem.name}-{number}") for number in count())
+                self._make(
+                    build, source, folder := next(name for name in names if name not in entries), packages
+                )
                 self.compiled.append(label(build))
+            cache.claim(folder, self.layout)
+        self.read += _Used.of(folder).files
         return next(folder.glob("*.whl"))
 
-    def _key(self, build: Build, source: Source) -> dict[str, object]:
+    def _make(self, build: Build, source: Source, folder: Path, packages: Mapping[str, Distribution]) -> None:
+        (folder / "work").mkdir(parents=True)
+        try:
+            with build_reads.recording(self.installers) as read:
+                made = self._compile(build, source, folder)
+            used = _Used(
+                {name: _contents(each) for name, each in packages.items() if _was_read(each, read)},
+                build_reads.in_repository(read, self._snapshot),
+            )
+            write_atomic(folder / "used.json", msgspec.json.encode(used))
+            made.replace(folder / made.name)
+        except BaseException:
+            remove_folder(folder)
+            raise
+        remove_folder(folder / "work")
+
+    def _fits(self, entry: Path, packages: Mapping[str, Distribution]) -> bool:
+        """Whether what the entry's build read is still the same."""
+        try:
+            used = _Used.of(entry)
+            return (
+                all(
+                    name in packages and _contents(packages[name]) == was
+                    for name, was in used.packages.items()
+                )
+                and all(self._snapshot.entry(path) == was for path, was in used.files.items())
+                and any(entry.glob("*.whl"))
+            )
+        except (OSError, ValueError):
+            return False
+
+    def _key(self, build: Build, source: Source, packages: Mapping[str, Distribution]) -> dict[str, object]:
+        """What is known before the build. What Python reads during it is in the entry's `used.json`."""
         variables = self.declaration.inherited_flags() | self.declaration.config.variables | build.variables
         return {
             "source": self._identity(source),
             "variables": {name: value for name, value in variables.items() if name not in _ONLY_SPEED},
             "settings": [build.config_settings, build.editable, self._is_isolated(build)],
             "python": [self.base.abi, self.base.platform],
-            "torch": self.torch and _contents(self.torch),
+            "torch": _contents(packages["torch"]) if "torch" in packages else None,
+            "headers and programs": {
+                k: v for each in packages.values() for k, v in _for_compilers(each).items()
+            },
+            "conda": None if self._is_isolated(build) else self.conda,
             "cuda": [self.declaration.config.cuda, self._architectures],
             "compilers": self._compilers,
         }
@@ -76,7 +136,7 @@ class SourceBuilds:
         if isinstance(source, Pin):
             return [source.requirement, source.hashes]
         if isinstance(source, Upstream):
-            return [source.tree, source.root]
+            return [source.tree, source.root, source.tag]
         return [digest(file.read_bytes()) + str(name) for name, file in self._files(source).items()]
 
     def _compile(self, build: Build, source: Source, folder: Path) -> Path:
@@ -101,15 +161,16 @@ class SourceBuilds:
     def _command(self, build: Build, source: Source, folder: Path) -> list[str | Path]:
         work = folder / "work"
         # uv leaves the wheel that it builds for an install only in its cache, so it gets an empty one.
-        install = ["pip", "install", "--no-deps", f"--cache-dir={work}/cache", f"--target={work}/target"]
+        apart = [f"--cache-dir={work}/cache", f"--target={work}/target", *HASH_CHECKS]
         if isinstance(source, Pin):
-            spec = python_spec(self.declaration)
-            if index := spec.indexes.get(source.name):
-                install.append(f"--index={address(self.installers.root, index)}")
-            (work / "source.txt").write_text("\n".join([*spec.options, str(source)]), encoding="utf-8")
-            return [*install, f"--no-binary={source.name}", "--requirements", work / "source.txt"]
+            lines = [*requirements(self.declaration).options, str(source)]
+            (file := work / "source.txt").write_text("\n".join(lines), encoding="utf-8")
+            indexes = uv.indexes_to_install(self.declaration, [source], work)
+            return ["pip", "sync", *apart, f"--no-binary={source.name}", file, indexes]
         if isinstance(source, Upstream) and build.editable:
-            return [*install, "--editable", upstreams.export(source, upstreams.editable_tree(folder))]
+            tree = upstreams.export(source, upstreams.editable_tree(folder))
+            (file := work / "source.txt").write_text(f"-e {tree.as_uri()}", encoding="utf-8")
+            return ["pip", "sync", *apart, file]
         return ["build", "--wheel", "--no-sources", f"--out-dir={work}", self._copy(source, work / "source")]
 
     def _is_isolated(self, build: Build) -> bool:
@@ -128,7 +189,7 @@ class SourceBuilds:
     def _files(self, path: str) -> dict[Path, Path]:
         """The files that git sees in a folder, by their path within it."""
         project = self.declaration.project
-        entries = (project.root / name for name in Snapshot(project).select(path))
+        entries = (project.root / name for name in self._snapshot.select(path))
         found = (file for entry in entries for file in (entry, *sorted(entry.rglob("*"))))
         files = {f.relative_to(project.root / path): f for f in found if f.is_file() and f.name != ".git"}
         if not {Path("pyproject.toml"), Path("setup.py")} & files.keys():
@@ -140,11 +201,14 @@ class SourceBuilds:
         environment, flags = self.environment, self.declaration.inherited_flags()
         variables = environment.variables | {"PATH": environment.environ()["PATH"]}
         variables |= {name: f"{variables.get(name, '')} {value}".strip() for name, value in flags.items()}
-        prefix = Layout.of(self.declaration.project, environment.name).conda
-        variables = activation.toolkit_paths(prefix) | variables
+        variables = activation.toolkit_paths(self.layout.conda) | variables
         if self._architectures:
             variables["TORCH_CUDA_ARCH_LIST"] = self._architectures
         return variables | activation.expanded(build.variables, variables)
+
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self.declaration.project)
 
     @cached_property
     def _architectures(self) -> str:
@@ -163,14 +227,34 @@ class SourceBuilds:
         """What a program prints, or nothing if it is missing or fails."""
         try:
             env = self.environment.environ({"LC_ALL": "C"})
-            return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
-        except (OSError, subprocess.CalledProcessError):
+            done = processes.run(command, env=env, limit=120)
+        except UserError:
             return ""
+        return "" if done.returncode else done.stdout.decode(errors="replace")
 
 
-def _contents(distribution: Distribution) -> Mapping[str, object]:
+def _contents(distribution: Distribution) -> str:
     """Tells two builds of one version apart. Programs and the installer's notes hold this machine's paths."""
-    files = {
-        p: h for p, h in recorded(distribution).items() if not p.startswith("..") and ".dist-info/" not in p
-    }
-    return {"version": distribution.version, "files": digest(files)}
+    files = recorded(distribution).items()
+    own = {path: content for path, content in files if not re.search(r"^\.\.|\.dist-info/|\.pth$", path)}
+    return digest([distribution.version, own])
+
+
+def _was_read(distribution: Distribution, read: set[Path]) -> bool:
+    """Tools such as setuptools look at the metadata of every package, so only a package's own files count."""
+    site = Path(str(distribution.locate_file("")))
+    paths = {str(file.relative_to(site)) for file in read if file.is_relative_to(site)}
+    return any(".dist-info/" not in path for path in paths.intersection(recorded(distribution)))
+
+
+def _for_compilers(distribution: Distribution) -> dict[str, str]:
+    """The hashes of what a build may use with no Python process reading it: headers, and native programs."""
+    scripts = {f"/bin/{entry.name}" for entry in distribution.entry_points}
+    found = {}
+    for path, content in recorded(distribution).items():
+        program = path.startswith("..") and "/bin/" in path and path[path.rindex("/bin/") :] not in scripts
+        if path.endswith((*HEADERS, ".a", ".cmake")):
+            found[path] = content
+        elif program:
+            found[path] = distribution.version  # A script's first line holds this machine's path.
+    return found

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,11 +13,12 @@ from packaging.version import Version
 from noxship_core import Upstream, UserError
 from noxship_core.workspace import package_name, setting
 from noxship_envs.installers import Installers, UnsolvableError
-from noxship_envs.locking import urls, uv_project
+from noxship_envs.locking import urls
 from noxship_envs.metadata import cuda, pins, upstreams
 from noxship_envs.metadata.pins import Pin
 from noxship_envs.metadata.stubs import Stub
-from noxship_envs.spec.python import python_spec, requires_python
+from noxship_envs.spec import uv
+from noxship_envs.spec.python import python_spec, requirements
 
 _TARGETS = {
     "linux-64": "x86_64-manylinux_{glibc}",
@@ -24,6 +26,11 @@ _TARGETS = {
     "osx-64": "x86_64-apple-darwin",
     "osx-arm64": "aarch64-apple-darwin",
 }
+# A lock has one form, whatever `[tool.uv.pip]` says of other requirements files.
+_FORMAT = (
+    *("--generate-hashes", "--no-header", "--annotate", "--annotation-style=split", "--strip-extras"),
+    *("--deps", "--no-all-extras", "--no-emit-index-url", "--no-emit-find-links", "--no-emit-build-options"),
+)
 
 
 class CondaLayer(Struct, frozen=True):
@@ -44,8 +51,8 @@ class Resolution:
         self.root, self.no_deps = declaration.project.root, set(map(package_name, spec.no_deps))
         own = {*declaration.project.members, *map(package_name, spec.upstreams)}
         bare = [entry for entry in spec.no_deps if package_name(entry) not in own] + spec.sources
-        self._write("pyproject.toml", [uv_project.pyproject(declaration, spec.indexes, bare)])
-        self.wanted = [*spec.options, *spec.wanted, *bare]
+        self.variables = uv.without_requirements(bare, scratch)
+        self.wanted = [*requirements(declaration).options, *spec.wanted, *bare]
         self.constraints = list(spec.constraints)
         # A URL's version is not known until it is built, so no other package's bound may judge it.
         self.overrides = [*spec.overrides, *(entry for entry in bare if Requirement(entry).url)]
@@ -68,6 +75,8 @@ class Resolution:
                 found = self._compile(kept)
             except UnsolvableError as error:
                 raise self._wrong_cuda(found, set(barriers), error) from None
+        if conda_layer is None:
+            self._add_hashes_of_other_indexes(found)
         third_parties = [urls.portable(pin, self.root) for pin in found if not self._is_ours(pin)]
         return third_parties, urls.commits([*self.wanted, *self.overrides], found)
 
@@ -90,16 +99,22 @@ class Resolution:
                 self.wanted.append(f"-e {url}[{','.join(extras)}]" if extras else f"-e {url}")
             else:
                 self.arguments.append(member.file("pyproject.toml"))
-                self.wanted += [entry for extra in extras for entry in (offered or {}).get(extra, [])]
+                self.arguments += [f"--extra={extra}" for extra in extras if offered]
+        # uv would trust its cache, which knows of no file that a setup.py reads.
+        self.arguments += [f"--refresh-package={member.name}" for member in declaration.unstated]
         for owner, group in declaration.groups:
             self.arguments.append(f"--group={self.root / owner.file('pyproject.toml')}:{group}")
 
     def _add_target(self, conda_layer: CondaLayer | None) -> None:
         if conda_layer is None:
-            self.arguments += ["--universal", f"--python-version={self.spec.python or self._oldest_python()}"]
+            self.arguments += ["--universal", f"--python-version={self._python()}"]
             return
         target = _TARGETS[conda_layer.platform].format(glibc=self.declaration.config.glibc.replace(".", "_"))
-        self.arguments += [f"--python-platform={target}", f"--python-version={conda_layer.python}"]
+        self.arguments += [
+            "--no-universal",
+            f"--python-platform={target}",
+            f"--python-version={conda_layer.python}",
+        ]
         for stub in conda_layer.packages:
             self.constraints.append(f"{stub.name} @ {stub.only_extras().write(self.scratch)}")
 
@@ -119,11 +134,14 @@ class Resolution:
         if stub.version is None:
             self.overrides.append(requirement)
 
-    def _oldest_python(self) -> str:
-        specifiers = SpecifierSet(requires_python(self.declaration))
+    def _python(self) -> str:
+        """The oldest that the lock is for."""
+        specifiers = SpecifierSet(self.declaration.requires_python)
         bounds = [each.version for each in specifiers if each.operator in (">=", ">", "~=", "==")]
         running = "{}.{}".format(*sys.version_info)
-        return max((bound.removesuffix(".*") for bound in bounds), key=Version, default=running)
+        return self.spec.python or max(
+            (bound.removesuffix(".*") for bound in bounds), key=Version, default=running
+        )
 
     def _compile(self, kept: str) -> list[Pin]:
         # With no hashes: uv would keep those too, although the package may now come from another index.
@@ -136,16 +154,32 @@ class Resolution:
         }
         self.installers.uv(
             "resolving the Python layer",
-            *("pip", "compile", "--quiet", "--generate-hashes", "--no-header", "--annotation-style=split"),
-            *(f"--project={self.scratch}", f"--python={sys.executable}", f"--output-file={output}"),
+            *("pip", "compile", *_FORMAT),
+            *(f"--python={sys.executable}", f"--output-file={output}"),
             # As URLs, since uv splits the values of these options at spaces.
             *(f"--{name}={self._write(f'{name}.txt', lines).as_uri()}" for name, lines in lists.items()),
             self._write("wanted.txt", urls.held(self.wanted, header)),
-            self.scratch / "pyproject.toml",
+            uv.indexes_to_lock(self.declaration, self.scratch),
             *self.arguments,
+            env=self.variables,
             fix="If a package cannot be built to learn its requirements, list it in `build` or `no-deps`.",
         )
         return pins.parse(output.read_text(encoding="utf-8"))
+
+    def _add_hashes_of_other_indexes(self, found: list[Pin]) -> None:
+        """Of one version that markers take from two indexes, uv lists the hashes from only one."""
+        if not (split := [pin for pin in found if pin.name in uv.split_by_markers(self.declaration)]):
+            return
+        indexes = uv.indexes_to_install(self.declaration, split, self.scratch)
+        command = ["pip", "compile", *_FORMAT, "--no-deps", "--no-universal", f"--python={sys.executable}"]
+        for platform in ("x86_64-manylinux_2_40", "aarch64-manylinux_2_40", "macos"):
+            with suppress(UnsolvableError):  # It has no wheel for that platform.
+                options = [f"--python-platform={platform}", f"--python-version={self._python()}"]
+                for other in pins.parse(self.installers.uv("listing hashes", *command, *options, indexes)):
+                    for pin in (
+                        pin for pin in split if (pin.name, pin.version) == (other.name, other.version)
+                    ):
+                        pin.hashes = sorted({*pin.hashes, *other.hashes})
 
     def _barriers(self, found: list[Pin]) -> dict[str, str]:
         """New constraints, by the name of the package that each keeps out."""

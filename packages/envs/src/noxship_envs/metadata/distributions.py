@@ -8,11 +8,14 @@ from collections.abc import Iterable
 from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Literal
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 from msgspec import Struct, field
 
 from noxship_core.workspace import package_name
+
+HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".pxd")
 
 
 class Installed(Struct, frozen=True):
@@ -35,11 +38,10 @@ def distributions(folders: Iterable[Path | str]) -> dict[str, Distribution]:
     return found
 
 
-def copied(site: Path) -> set[str]:
-    """Installed from a path and not editable. uv keeps such a copy when only its sources have changed."""
-    origins = {name: each.read_text("direct_url.json") for name, each in distributions([site]).items()}
-    folders = {name: json.loads(origin or "{}").get("dir_info") for name, origin in origins.items()}
-    return {name for name, folder in folders.items() if folder is not None and not folder.get("editable")}
+def source_folder(distribution: Distribution) -> Path | None:
+    """The folder that it was installed from, if any."""
+    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+    return Path(unquote(urlsplit(origin["url"]).path)).resolve() if "dir_info" in origin else None
 
 
 def not_from_an_index(site: Path) -> dict[str, str]:
@@ -68,6 +70,8 @@ class _CondaPath(Struct):
     original_path: str | None = None
     """Where the file belongs, if another package's is there."""
     sha256: str = ""
+    sha256_in_prefix: str = ""
+    """Of a file that holds the prefix's path."""
 
 
 class _CondaPaths(Struct):
@@ -84,7 +88,7 @@ def installed(conda: Path, venv: Path, site: Path) -> list[Installed]:
     for file in sorted(conda.glob("conda-meta/*.json")):
         record = msgspec.json.decode(file.read_bytes(), type=_CondaRecord)
         paths = (entry for entry in record.paths_data.paths if not entry.path.endswith(".pyc"))
-        files = {entry.original_path or entry.path: entry.sha256 for entry in paths}
+        files = {entry.original_path or entry.path: entry.sha256_in_prefix or entry.sha256 for entry in paths}
         packages.append(Installed(record.name, "conda", conda, files))
     for name, distribution in distributions([site]).items():
         files = {os.path.normpath(folder + path): content for path, content in recorded(distribution).items()}

@@ -63,6 +63,11 @@ def render_header(made_from: Mapping[str, str]) -> str:
     return _NOTICE + "".join(f"# {key}: {value}\n" for key, value in made_from.items())
 
 
+def is_lock(content: bytes) -> bool:
+    """Whether noxship wrote it. The folder may hold the user's own files too."""
+    return _NOTICE.strip().encode() in content[:200]
+
+
 def parse_header(text: str) -> dict[str, str]:
     return dict(re.findall(r"(?m)^# ([\w .-]+): (\S+)[ \t]*$", text))
 

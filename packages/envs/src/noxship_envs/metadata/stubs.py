@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from noxship_core.workspace import package_name
 
-_EXTRA = re.compile(r"""extra *== *["']([^"']+)""")
+EXTRA = re.compile(r"""extra *== *["']([^"']+)""")
 
 
 class Stub(Struct, frozen=True):
@@ -28,14 +28,14 @@ class Stub(Struct, frozen=True):
 
     def only_extras(self) -> "Stub":
         """For a package whose own requirements are met already. Its extras may still be asked for."""
-        return Stub(self.name, self.version, list(filter(_EXTRA.search, self.requires)))
+        return Stub(self.name, self.version, list(filter(EXTRA.search, self.requires)))
 
     def write(self, folder: Path) -> str:
         """Returns the wheel's URL."""
         stem = f"{self.name.replace('-', '_')}-{Version(self.version or '0')}"
         fields = ["Metadata-Version: 2.1", f"Name: {self.name}", f"Version: {self.version or 0}"]
         fields += [f"Requires-Dist: {entry}" for entry in self.requires]
-        fields += [f"Provides-Extra: {extra}" for extra in set(_EXTRA.findall(" ".join(self.requires)))]
+        fields += [f"Provides-Extra: {extra}" for extra in set(EXTRA.findall(" ".join(self.requires)))]
         files = {"METADATA": "\n".join(fields), "WHEEL": "Wheel-Version: 1.0", "RECORD": ""}
         with zipfile.ZipFile(path := folder / f"{stem}-py3-none-any.whl", "w") as wheel:
             for name, text in files.items():

@@ -1,5 +1,6 @@
 """A patched upstream as a package: what it requires, and its files."""
 
+import os
 import tomllib
 import zipfile
 from contextlib import AbstractContextManager
@@ -53,6 +54,8 @@ def export(upstream: Upstream, folder: Path) -> Path:
     # `git archive` would leave out what the upstream marks as export-ignore.
     with _checkout(upstream, folder) as git:
         git("-c", "core.autocrlf=false", "checkout-index", "--all")
+    if upstream.tag:
+        _tag(upstream, folder)
     return folder / upstream.root
 
 
@@ -66,6 +69,17 @@ def edits(upstream: Upstream, folder: Path) -> list[str]:
     with _checkout(upstream, folder) as git:
         git.ask("update-index", "-q", "--refresh")
         return git.paths("diff-files", "-z", "--name-only", "--ignore-submodules")
+
+
+def _tag(upstream: Upstream, folder: Path) -> None:
+    """Make the export a repository whose one commit has the tag, for builds that ask git for the version."""
+    who = {"NAME": "noxship", "EMAIL": "noxship@localhost", "DATE": "2000-01-01T00:00:00Z"}
+    variables = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()}
+    git = Git(folder, variables | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"})
+    git("init", "--quiet")
+    git("add", "--all", "--force")
+    git("commit", "--quiet", "--message", upstream.tag)
+    git("tag", "--annotate", "--message", upstream.tag, "--", upstream.tag)
 
 
 def _checkout(upstream: Upstream, folder: Path) -> AbstractContextManager[Git]:

@@ -58,11 +58,17 @@ def conda_spec(declaration: Declaration) -> CondaSpec:
     # `name=version=build` is how conda exports a package. rattler takes it only with spaces.
     exported = re.compile(r"^([\w.:/-]+)==?([^=<>! ]+)=(\S+)$")
     specs = [exported.sub(r"\1 \2 \3", spec.strip()) for spec in (*listed, *config.conda)]
+    if declaration.original:
+        specs = [spec for spec in specs if not _is_python(spec)]
     if config.python:
         specs.append(f"python={config.python}")
-    elif "python" not in (package_name(spec.rpartition("::")[2]) for spec in specs):
+    elif not any(map(_is_python, specs)):
         specs.append("python")
     named = [name for name in (*config.channels, *file.channels) if name != "nodefaults"]
     within_specs = (spec.partition("::")[0] for spec in specs if "::" in spec)
     channels = list(dict.fromkeys([*(named or ["conda-forge"]), *within_specs]))
     return CondaSpec(sorted(set(specs)), channels, config.cuda, config.glibc, config.platform)
+
+
+def _is_python(spec: str) -> bool:
+    return package_name(spec.rpartition("::")[2]) == "python"

@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -15,11 +14,11 @@ from noxship_envs.declaration import Declaration
 from noxship_envs.spec.conda import environment_file
 from noxship_envs.spec.requirements import Requirements
 
-WORKSPACE_SETTINGS = (
+_HASHED_SETTINGS = (
     *("override-dependencies", "constraint-dependencies", "exclude-dependencies", "dependency-metadata"),
     *("build-constraint-dependencies", "prerelease", "resolution", "exclude-newer"),
 )
-"""The keys of `[tool.uv]` that shape the resolution of the workspace's members and groups."""
+"""The keys of `[tool.uv]` that have counted since the first locks. Later locks have a hash of all."""
 
 
 class PythonSpec(Struct, frozen=True, omit_defaults=True):
@@ -42,9 +41,7 @@ class PythonSpec(Struct, frozen=True, omit_defaults=True):
 
 
 def python_spec(declaration: Declaration) -> PythonSpec:
-    config, project, listed = declaration.config, declaration.project, Requirements()
-    listed.read(project, list(config.requirements))
-    listed.read(project, environment_file(declaration).pip, os.path.dirname(config.conda_file or ""))  # noqa: PTH120
+    config, listed = declaration.config, requirements(declaration)
     sources = [build.requirement for build in config.build if build.requirement]
     for key, entries in (("build", sources), ("no-deps", config.no_deps), ("overrides", config.overrides)):
         for entry in entries:
@@ -52,7 +49,7 @@ def python_spec(declaration: Declaration) -> PythonSpec:
     return PythonSpec(
         wanted=sorted({*listed.wanted, *tools(declaration)}),
         constraints=sorted(listed.constraints),
-        options=listed.options,
+        options=listed.options_as_written,
         overrides=sorted(config.overrides),
         excludes=sorted(map(package_name, config.excludes)),
         sources=sorted(sources),
@@ -65,33 +62,16 @@ def python_spec(declaration: Declaration) -> PythonSpec:
     )
 
 
+def requirements(declaration: Declaration) -> Requirements:
+    config, project, listed = declaration.config, declaration.project, Requirements()
+    listed.read(project, list(config.requirements))
+    listed.read(project, environment_file(declaration).pip, os.path.dirname(config.conda_file or ""))  # noqa: PTH120
+    return listed
+
+
 def tools(declaration: Declaration) -> list[str]:
     """Suites and probes run pytest, and a build with no isolation finds its backend here or not at all."""
     return ["pytest", "setuptools"] if declaration.config.build else ["pytest"]
-
-
-def address(root: Path, index: str) -> str:
-    """The URL of an index, which may be given as a folder."""
-    return index if "://" in index else (root / index).as_uri()
-
-
-def requires_python(declaration: Declaration) -> str:
-    """The versions that every chosen member can run on, as one specifier. Empty if none says."""
-    stated = {setting(owner.pyproject, "project.requires-python") for owner in declaration.owners}
-    return ",".join(sorted(filter(None, stated)))
-
-
-def workspace_indexes(declaration: Declaration) -> dict[str, str]:
-    """The URLs that `[tool.uv.sources]` chooses, by package."""
-    documents = [owner.pyproject for owner in declaration.owners]
-    indexes = (index for each in documents for index in setting(each, "tool.uv.index") or [])
-    urls = {index.get("name"): index["url"] for index in indexes}
-    return {
-        package_name(name): urls[source["index"]]
-        for each in (documents if declaration.uses_workspace else [])
-        for name, source in (setting(each, "tool.uv.sources") or {}).items()
-        if isinstance(source, dict) and source.get("index") in urls
-    }
 
 
 def _workspace(declaration: Declaration) -> dict[str, Any]:
@@ -112,8 +92,8 @@ def _workspace(declaration: Declaration) -> dict[str, Any]:
         "files": [_legacy_files(declaration, member) for member in legacy],
         "chosen": [declaration.config.members, declaration.config.extras, groups],
         "sources": [item for item in sources if package_name(item[0]) not in project.members],
-        "settings": [setting(project.pyproject, f"tool.uv.{key}") for key in WORKSPACE_SETTINGS],
-        "python": requires_python(declaration),
+        "settings": [setting(project.pyproject, f"tool.uv.{key}") for key in _HASHED_SETTINGS],
+        "python": declaration.requires_python,
     }
 
 

@@ -1,7 +1,7 @@
 """The sessions, in the order that `nox -l` lists them. Each module is the command line of one subject."""
 
 from noxship.context import Session
-from noxship.sessions import coverage, envs, lock, patches, publish, release, status, steps, verify
+from noxship.sessions import clean, coverage, envs, lock, patches, publish, release, status, steps, verify
 from noxship_engine.plan import Plan
 
 
@@ -14,6 +14,7 @@ def of(plan: Plan) -> list[Session]:
         *lock.SESSIONS,
         *status.SESSIONS,
         *envs.SESSIONS,
+        *clean.SESSIONS,
         *patches.SESSIONS,
         *coverage.SESSIONS,
         *steps.step_sessions(plan),

@@ -5,9 +5,11 @@ from collections.abc import Collection
 from functools import partial
 
 from noxship.context import Context, Session
+from noxship.sessions.clean import unused
 from noxship_core import Receipt
 from noxship_core.files import locked
 from noxship_core.kinds import LockRun
+from noxship_core.wording import listed
 
 
 def lock(context: Context, options: Namespace) -> None:
@@ -18,6 +20,11 @@ def lock(context: Context, options: Namespace) -> None:
     with locked(project.state / "locks" / "lock", lambda: log.progress("waiting for another nox process")):
         written = [path for kind in project.kinds for path in kind.lock(run)]
     console.say("\n".join(f"Wrote {path}" for path in written) or "Every lock and pin is up to date.")
+    left = [each.path for each in unused(project) if each.path.is_relative_to(project.root)]
+    if names := listed(str(path.relative_to(project.root)) for path in left):
+        console.say(
+            f"Nothing uses {names} any more. `{project.command('clean', '--delete')}` removes such files."
+        )
     if written:
         console.next(f"commit {'them' if written[1:] else 'it'}, then {project.command('release')}")
 

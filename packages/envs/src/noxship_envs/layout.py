@@ -1,6 +1,5 @@
 """Where an environment's parts are, and the record of what has been put there."""
 
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +7,16 @@ import msgspec
 from msgspec import Struct
 
 from noxship_core import Project
-from noxship_core.files import digest, write_atomic
+from noxship_core.files import digest, remove_folder, write_atomic
+
+
+class MemberBuild(Struct, frozen=True):
+    sources: str
+    """One hash of the files that a compiler may have read."""
+    read: dict[str, str]
+    """The hashes of the other files that the build read, by path from the project's root."""
+    libraries: list[str]
+    """What it compiled into the checkout."""
 
 
 class Contents(Struct):
@@ -24,6 +32,9 @@ class Contents(Struct):
     """By name, a hash that changes when a package must be replaced although its version may not."""
     wheels: dict[str, str] = {}
     """The path of the wheel that each source build made."""
+    interpreter: str = ""
+    members: dict[str, MemberBuild] = {}
+    """By folder, for the members whose builds run code of their own."""
 
 
 class Layout:
@@ -34,6 +45,7 @@ class Layout:
         self.python = self.venv / "bin" / "python"
         self.launchers = folder / "launchers"
         self.activation = folder / "activate.sh"
+        self.stamps = folder / "stamps.json"
 
     @classmethod
     def of(cls, project: Project, name: str) -> "Layout":
@@ -43,15 +55,21 @@ class Layout:
     def site(self) -> Path:
         return next(self.venv.glob("lib/*/site-packages"))
 
+    def contents(self) -> Contents | None:
+        """None if it was not built here, or not to the end."""
+        for marker in self.folder.glob("finished-*.json"):
+            with suppress(ValueError):
+                contents = msgspec.json.decode(marker.read_bytes(), type=Contents)
+                return contents if contents.folder == str(self.folder) else None
+        return None
+
     def begin(self) -> Contents:
         """Take the marker away. A folder that has none was left half built, and is emptied."""
-        for marker in self.folder.glob("finished-*.json"):
-            text = marker.read_bytes()
-            marker.unlink()
-            with suppress(msgspec.DecodeError):
-                if (contents := msgspec.json.decode(text, type=Contents)).folder == str(self.folder):
-                    return contents
-        remove(self.folder)
+        if contents := self.contents():
+            for marker in self.folder.glob("finished-*.json"):
+                marker.unlink()
+            return contents
+        remove_folder(self.folder)
         self.folder.mkdir(parents=True)
         return Contents(str(self.folder))
 
@@ -60,8 +78,3 @@ class Layout:
         marker = self.folder / f"finished-{digest(contents)}.json"
         write_atomic(marker, msgspec.json.encode(contents))
         return marker
-
-
-def remove(folder: Path) -> None:
-    if folder.exists():
-        shutil.rmtree(folder)
