@@ -68,3 +68,26 @@ def test_a_folder_of_tests_named_like_the_package_does_not_hide_it(repo, guard):
     repo.write(files).commit()
     [finding] = guard(repo.write({FILE: None, "src/lib/__init__.py": ""}), "--since", "HEAD").findings
     assert finding.warning
+
+
+def test_a_test_that_is_renamed_so_as_not_to_run(found):
+    assert found({FILE: POOL.replace("test_grow", "_test_grow")}) == [("skip", False)]
+
+
+def test_a_test_may_become_a_helper(found):
+    assert found({FILE: POOL.replace("test_grow", "check") + "    check()"}) == []
+
+
+@pytest.mark.parametrize(
+    ("marked", "other_suite", "reported"),
+    [
+        (POOL.replace("def test_b", "@pytest.mark.slow\ndef test_b"), "", 1),
+        (f"pytestmark = [pytest.mark.slow]\n{POOL}", "", 1),
+        (POOL.replace("def test_b", "@pytest.mark.fast\ndef test_b"), "", 0),
+        (f"{POOL}@pytest.mark.slow\ndef test_new(): other()", "", 0),
+        (f"pytestmark = pytest.mark.slow\n{POOL}", "test.slow = { paths = ['tests'], markers = 'slow' }", 0),
+    ],
+)
+def test_a_mark_that_no_suite_selects(repo, found, marked, other_suite, reported):
+    repo.configure(f"test.unit = {{ paths = ['tests'], markers = 'not slow' }}\n{other_suite}")
+    assert found({FILE: marked}) == [("skip", False)] * reported

@@ -1,5 +1,7 @@
 import pytest
 
+from noxship_guard import GUARD
+
 CONFIGURATION = """
 [tool.noxship.parallel.qwen]
 env = "cuda"
@@ -267,3 +269,34 @@ def test_hooks_above_the_project_may_not_leave_either(make_repo, guard):
     outer.commit()
     [finding] = guard(type(outer)(outer.write({LINT: None}).root / "sub"), "--since", "HEAD").findings
     assert (finding.place, finding.after) == (f"../{LINT}", "not part of a release")
+
+
+@pytest.mark.parametrize(("new", "names"), [({}, ["check.e2e"]), ({"e2e/c.sh": ""}, [])])
+def test_a_deleted_script_unless_another_takes_its_place(repo, lost, new, names):
+    check = tables("check.e2e = { command = ['sh', '{file}'], each = ['e2e/*.sh'] }")
+    assert lost(check | {"e2e/a.sh": "", "e2e/b.sh": ""}, {"e2e/b.sh": None} | new) == names
+
+
+def test_the_fingerprint_follows_the_scripts(repo):
+    repo.write(
+        tables("check.e2e = { command = ['sh', '{file}'], each = ['*.sh'] }") | {"a.sh": "", "b.sh": ""}
+    )
+    before = GUARD.steps(repo.project())[0].facts()
+    assert GUARD.steps(repo.write({"b.sh": None}).project())[0].facts() != before
+
+
+def test_settings_as_windows_saves_them_demand_the_same(lost):
+    files = {LINT: HOOKS, "pytest.ini": "[pytest]\naddopts =\n  -m 'not slow'\n"} | noxfile(DOCS)
+    saved = {name: text.replace("\n", "\r\n").encode("utf-8-sig") for name, text in files.items()}
+    saved["noxfile.py"] = f"# coding: cp1252\n# é\n{files['noxfile.py']}".encode("cp1252")
+    assert lost(files, saved) == lost(saved, files) == []
+    assert lost(saved, noxfile("[]")) == ["session.docs"]
+
+
+@pytest.mark.parametrize(
+    ("now", "names"),
+    [("coverage = 70", ["upstream.a.coverage"]), ("", ["upstream.a.coverage"]), ("coverage = 90", [])],
+)
+def test_a_lower_coverage(lost, now, names):
+    upstream = "[tool.noxship.upstream.a]\ngit = 'x'\n"
+    assert lost(tables(f"{upstream}coverage = 80"), tables(upstream + now)) == names

@@ -74,6 +74,11 @@ class Tests(Struct, frozen=True):
     filters: tuple[str, ...] = ()
     """What leaves out some tests of a file, such as `-k fast`."""
 
+    @property
+    def whole_files(self) -> bool:
+        """Whether each file is one test, as a script is."""
+        return "*" in self.names
+
     def holds(self, path: str) -> bool:
         inside = covered(path, self.paths) and not covered(path, self.without)
         return inside and (path in self.paths or is_named(path, self.names))

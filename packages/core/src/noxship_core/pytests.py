@@ -178,4 +178,4 @@ def _own_frames(stack: Path) -> str:
     return "\n".join([line for line in lines if not any(f in line for f in _PYTEST_FRAMES)][-20:])
 
 
-_PYTEST_FRAMES = ("/_pytest/", "/pluggy/", "/pytest/", "<frozen ", "runpy.py")
+_PYTEST_FRAMES = ("/_pytest/", "/pluggy/", "/pytest/", "/xdist/", "/execnet/", "<frozen ", "runpy.py")

@@ -21,6 +21,9 @@ class Disk:
     def is_file(self, path: str) -> bool:
         return os.path.isfile(f"{self.root}/{path}")  # noqa: PTH113 (Path is slow, and this is called often)
 
+    def read(self, path: str) -> bytes:
+        return (self.root / path).read_bytes()
+
     def text(self, path: str) -> str:
         return read_text(self.root / path)
 

@@ -49,9 +49,12 @@ def _shared_facts(project: Project, placeholders: Placeholders) -> dict[str, obj
         locked: object = dict(placeholders())
     except UserError:  # The action reports it.
         locked = None
+    demands = [demand for kind in project.kinds for demand in kind.demanded(project)]
+    scripts = (demand.tests for demand in demands if demand.tests and demand.tests.whole_files)
     return {
         "what the locks pin": locked,
-        "what a release demands": [kind.demanded(project) for kind in project.kinds],
+        "what a release demands": demands,
+        "the scripts that it runs": [project.reader.matches(path) for each in scripts for path in each.paths],
     }
 
 

@@ -62,7 +62,9 @@ class Baselines:
             entry.partition(" ")
             for entry in (self._project.git.ask("log", *options, "HEAD", "--") or "").split("\0")
         )
-        return [(commit, *found) for commit, _, message in entries for found in _TRAILER.findall(message)]
+        return [
+            (commit, m[1] or "", m[2]) for commit, _, message in entries for m in _TRAILER.finditer(message)
+        ]
 
     def _may_hide_a_release(self, line: Line) -> bool:
         """Only the remote can tell whether a shallow clone lacks a release or there has been none."""

@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from noxship_core import Project, UserError
-from noxship_core.demands import Demand
+from noxship_core.demands import Demand, Tests
 from noxship_core.globs import glob_regex
 from noxship_core.readers import Commit
 from noxship_core.snapshot import Snapshot
@@ -60,10 +60,10 @@ class WorkingTree:
 Revision = Past | WorkingTree
 
 
-def runs(revision: Revision, path: str) -> bool:
-    """Whether a step of the release runs this test file."""
+def runs(revision: Revision, path: str) -> list[Tests]:
+    """The steps of the release that run a test file."""
     every = (demand.tests for demands in revision.demands.values() for demand in demands)
-    return any(tests and tests.holds(path) for tests in every)
+    return [tests for tests in every if tests and tests.holds(path)]
 
 
 def changed(old: Revision, new: Revision, pattern: str) -> set[str]:

@@ -13,7 +13,7 @@ NOXFILE = "noxfile.py"
 def demands(project: Project) -> list[Demand]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(project.reader.text(NOXFILE) if project.reader.is_file(NOXFILE) else "")
+            module = ast.parse(project.reader.read(NOXFILE) if project.reader.is_file(NOXFILE) else "")
         calls = _calls([module], "register")
         given = _followed(
             [k.value for call in calls for k in call.keywords if k.arg in ("steps", None)], module
@@ -39,7 +39,7 @@ def _names(call: ast.Call, module: ast.Module) -> list[str]:
 
 def _followed(start: list[ast.expr], module: ast.Module) -> list[ast.AST]:
     """These expressions, and all that the module puts into the names that they use."""
-    nodes, seen = list[ast.AST](start), set()
+    nodes, seen = list[ast.AST](start), set[str]()
     for node in nodes:
         for name in {part.id for part in ast.walk(node) if isinstance(part, ast.Name)} - seen:
             seen.add(name)

@@ -134,7 +134,8 @@ def _lint(run: Run) -> Result:
 
 def _verdicts(output: str) -> tuple[int, list[tuple[str, list[str]]]]:
     """How many hooks passed, and each one that failed with what it printed."""
-    passed, failed, said = 0, [], list[str]()
+    failed: list[tuple[str, list[str]]] = []
+    passed, said = 0, list[str]()
     for line, following in pairwise([*output.splitlines(), ""]):
         if line.endswith(".Failed") and following.startswith("- hook id: "):
             failed.append((line.removesuffix("Failed").rstrip("."), said := []))

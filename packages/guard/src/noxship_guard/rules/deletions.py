@@ -5,11 +5,12 @@ import posixpath
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
 
+from noxship_core.demands import Tests
 from noxship_guard.syntax.changes import Change, Weakening
-from noxship_guard.syntax.code import TEST_FILE, Code, Function, Module, Scope, words
+from noxship_guard.syntax.code import TEST_FILE, Code, Module, Scope, words
 
-Runs = Callable[[str], bool]
-"""Whether a step of the release runs a file."""
+Runs = Callable[[str], list[Tests]]
+"""The steps of the release that run a file."""
 
 
 def deleted_tests(change: Change, ran: Runs, runs: Runs) -> Iterator[Weakening]:
@@ -20,8 +21,8 @@ def deleted_tests(change: Change, ran: Runs, runs: Runs) -> Iterator[Weakening]:
             continue
         if not (tests := _tests(old)) or (new and (_tests(new) or _inherits_tests(new))):
             continue
-        still_runs = runs if ran(path) else TEST_FILE.search
-        heirs = [test for test in change.new_scopes if _is_test(test) and still_runs(test.module.path)]
+        still_runs: Callable[[str], object] = runs if ran(path) else TEST_FILE.search
+        heirs = [test for test in change.new_scopes if test.is_test_function and still_runs(test.module.path)]
         names = {test.short_name for test in heirs if not _existed(test, change.old)}
         lost = [t for t in tests if t.short_name not in names and change.successor(t) not in heirs]
         if 2 * len(lost) > len(tests):
@@ -30,6 +31,25 @@ def deleted_tests(change: Change, ran: Runs, runs: Runs) -> Iterator[Weakening]:
             place = path, None, "", frozenset({path})
             yield Weakening(
                 "deleted", name, "a test file was deleted", f"{len(tests)} tests", after, *place, sure
+            )
+
+
+def disabled_tests(change: Change) -> Iterator[Weakening]:
+    """Tests that stay as they were, under a name such as `_test_x` that pytest does not collect."""
+    for old in (s for s in change.old_scopes if s.is_test_function and TEST_FILE.search(s.module.path)):
+        new = change.successor(old)
+        if not new or new.is_test_function or new.module.path != old.module.path or new.words != old.words:
+            continue
+        is_used = any(new.short_name in (*s.words, *s.parameters) for s in change.new_scopes)
+        if not is_used and any(test.is_test_function for test in new.module.scopes.values()):
+            place = new.module.path, getattr(new.node, "lineno", None), new.name, frozenset({new.module.path})
+            yield Weakening(
+                "skip",
+                old.label,
+                "a test got a name that pytest does not collect",
+                old.label,
+                new.label,
+                *place,
             )
 
 
@@ -54,11 +74,7 @@ def _ignored(module: Module | None) -> set[str]:
 
 
 def _tests(module: Module) -> list[Scope]:
-    return list(filter(_is_test, module.scopes.values()))
-
-
-def _is_test(scope: Scope) -> bool:
-    return isinstance(scope.node, Function) and scope.short_name.startswith("test")
+    return [scope for scope in module.scopes.values() if scope.is_test_function]
 
 
 def _inherits_tests(module: Module) -> bool:

@@ -1,6 +1,5 @@
 """Where a release demands less than it did. Each kind of step says what it demands, then and now."""
 
-import ast
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -8,12 +7,12 @@ from itertools import product
 
 from noxship_core.demands import Demand, Loss, Tests
 from noxship_guard.revisions import Past, Revision
+from noxship_guard.rules.marks import selects_no_less
 from noxship_guard.rules.variables import skipping_variables
 from noxship_guard.syntax.changes import Weakening
 
 PYPROJECT = "pyproject.toml"
 _SETTINGS_FILE = re.compile(r"(^|/)(pyproject\.toml|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg)$")
-_MOST_WORDS = 10
 
 Concerns = Callable[[str], bool]
 """Whether a file or a folder is of the packages that are compared."""
@@ -22,13 +21,18 @@ Concerns = Callable[[str], bool]
 def reduced_settings(old: Past, new: Revision, concerns: Concerns) -> Iterator[Weakening]:
     for kind, before in old.demands.items():
         after = new.demands.get(kind, before)
-        if before == after and _variables(old) == _variables(new):
+        has_scripts = any(was.tests and was.tests.whole_files for was in before)
+        if before == after and _variables(old) == _variables(new) and not has_scripts:
             continue
         paths = sorted(path for path in old.blobs if concerns(path) and _runs(before, path))
         own = [was for was in before if not was.tests or any(map(concerns, was.tests.paths))]
         files = {was.key: was.file for was in before}
         fresh = [now for now in after if now.key not in files]
-        for key, was, now in (*_steps(own, fresh, after, new), *_tests(before, after, paths, old, new)):
+        for key, was, now in (
+            *_steps(own, fresh, after, new),
+            *_tests(before, after, paths, old, new),
+            *_scripts(own, after, paths, old, new),
+        ):
             file = next((file for step, file in files.items() if f"{key}.".startswith(f"{step}.")), PYPROJECT)
             name = f"tool.noxship.{key}" if file == PYPROJECT else key
             sources = frozenset({file, *filter(_SETTINGS_FILE.search, {*old.blobs, *new.paths})})
@@ -75,6 +79,18 @@ def _tests(
     yield from (Loss(key, "in a release: its tests", f"run only with {added}") for key, added in narrowed)
 
 
+def _scripts(
+    before: list[Demand], after: list[Demand], paths: list[str], old: Past, new: Revision
+) -> Iterator[Loss]:
+    """Deleted scripts, which have no test functions to follow. New ones may replace them."""
+    for was, now in product(before, after):
+        if was.key == now.key and was.tests and now.tests and was.tests.whole_files:
+            gone = [path for path in paths if was.tests.holds(path) and not new.is_file(path)]
+            gone = [path for path in gone if not (path.endswith(".py") and b"def test" in old.read(path))]
+            if gone and len(gone) > sum(now.tests.holds(path) for path in new.paths if not old.is_file(path)):
+                yield Loss(was.key, f"in a release: {', '.join(gone)}", "deleted")
+
+
 def _runs(demands: list[Demand], path: str) -> list[tuple[Demand, Tests]]:
     return [(demand, demand.tests) for demand in demands if demand.tests and demand.tests.holds(path)]
 
@@ -88,35 +104,4 @@ def _set(step: Demand, revision: Revision) -> dict[str, str]:
 
 
 def _added_filters(old: Tests, new: Tests) -> list[str]:
-    return sorted(now for now in new.filters if not any(_selects_no_less(was, now) for was in old.filters))
-
-
-def _selects_no_less(old: str, new: str) -> bool:
-    """`-m "not slow"` runs all that `-m "not slow and not gpu"` did, whatever marks a test has."""
-    if old == new or old[:3] != new[:3] or old[:3] not in ("-k ", "-m "):
-        return old == new
-    try:
-        trees = [ast.parse(text[3:].strip(), mode="eval").body for text in (old, new)]
-    except (SyntaxError, ValueError, RecursionError):
-        return False
-    words = list({word for tree in trees for word in _words(tree)})
-    choices = (dict(zip(words, values, strict=True)) for values in product((False, True), repeat=len(words)))
-    return len(words) <= _MOST_WORDS and all(_holds(trees[0], c) <= _holds(trees[1], c) for c in choices)
-
-
-def _words(node: ast.expr) -> list[str]:
-    match node:
-        case ast.BoolOp(values=values):
-            return [word for value in values for word in _words(value)]
-        case ast.UnaryOp(ast.Not(), operand):
-            return _words(operand)
-    return [ast.unparse(node)]
-
-
-def _holds(node: ast.expr, values: dict[str, bool]) -> bool:
-    match node:
-        case ast.BoolOp(op, parts):
-            return (all if isinstance(op, ast.And) else any)(_holds(part, values) for part in parts)
-        case ast.UnaryOp(ast.Not(), operand):
-            return not _holds(operand, values)
-    return values[ast.unparse(node)]
+    return sorted(now for now in new.filters if not any(selects_no_less(was, now) for was in old.filters))

@@ -227,6 +227,10 @@ class Scope:
     def is_class(self) -> bool:
         return isinstance(self.node, ast.ClassDef)
 
+    @property
+    def is_test_function(self) -> bool:
+        return isinstance(self.node, Function) and self.short_name.startswith("test")
+
     def _member(self, name: str) -> Binding | None:
         owner = next((scope for scope in self.outward() if scope.is_class), None)
         if owner is None:
