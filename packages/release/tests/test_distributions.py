@@ -248,3 +248,12 @@ def test_a_build_without_isolation_has_its_environment(low, tmp_path):
         "--skip=test=No",
         "--skip=env-default=No",
     )
+
+
+def test_a_folder_of_examples_is_not_run(low):
+    scripts = {f"packages/low/src/demos/{name}.py": "raise SystemExit('needs a key')" for name in "ab"}
+    amend(
+        low.repo.write(scripts), '[tool.uv.build-backend]\nnamespace = true\nmodule-name = ["low", "demos"]'
+    )
+    low.release()
+    assert "imported demos, low" in low.repo.git("tag", "-n99")

@@ -50,12 +50,10 @@ def find(repository: Repository) -> Versions:
     files = [place.file for place, version in holders.items() if version == current]
     recent = [tag for tag in tags if tag.version == current][:1] or tags[:5]
     form = Counter([tag.form for tag in recent] or [Line().tag]).most_common(1)[0][0]
-    last = max((tag.version for tag in tags if tag.form == form), key=_number, default=None)
-    if current is None and not from_tags:
+    if current:
+        _compare_with_tags(repository, current, form, tags)
+    elif not from_tags:
         repository.decide(Decision.VERSION, "No file holds a version. List one in `version.files`.")
-    elif current and last and _number(last) > _number(current):
-        text = f"The files say {current}, and {last} is tagged. Give the next release its version in full."
-        repository.decide(Decision.VERSION, text)
     table = {"files": files, "tag": form if form != Line().tag else None}
     return Versions(current, {key: value for key, value in table.items() if value}, {})
 
@@ -72,6 +70,7 @@ def _independent(
         major = _number(plain.version).major
         nearest = max(groups, key=lambda v: (v == plain.version, _number(v).major == major, len(groups[v])))
         names = groups.pop(nearest)
+        _compare_with_tags(repository, nearest, plain.form, tags)
         lines[names[0] if len(names) == 1 else "main"] = {"packages": names, "tag": plain.form}
     for version, names in groups.items():
         if len(names) > 2:
@@ -86,6 +85,13 @@ def _independent(
     text += f" Check the tags and the packages of {listed(f'`line.{name}`' for name in lines)}." * bool(lines)
     repository.decide(Decision.VERSION, text)
     return Versions(None, {"independent": True, **({"tag": pattern} if pattern else {})}, lines)
+
+
+def _compare_with_tags(repository: Repository, current: str, form: str, tags: list[Tag]) -> None:
+    last = max((tag.version for tag in tags if tag.form == form), key=_number, default=current)
+    if _number(last) > _number(current):
+        text = f"The files say {current}, and {last} is tagged. Give the next release its version in full."
+        repository.decide(Decision.VERSION, text)
 
 
 def _stated(repository: Repository, member: Member) -> str | None:

@@ -22,7 +22,7 @@ _NOT_PACKAGES = re.compile(
 )
 """Top-level names that many repositories have, so that two wheels would overwrite each other's."""
 _TESTS = re.compile(
-    r"(^|/)(tests?|test_?data|__snapshots__)/|(^|/)(conftest|tests|test_[^/]*|[^/]*_test)\.py$"
+    r"(^|/)(tests?|test_?data|__snapshots__)/|(^|/)(conftest|setup|tests|test_[^/]*|[^/]*_test)\.py$"
 )
 _LITTER = re.compile(r"(^|/)(__pycache__/|[^/]*\.egg-info/|\.git[^/]*$)")
 _PROSE = (".md", ".rst")

@@ -22,7 +22,10 @@ def top_modules(distribution: str) -> "list[str]":
         names.add(next((module[:n] for n in range(1, len(module)) if module[:n] in packages), module))
     # In a namespace, loose files beside packages may be scripts or native libraries.
     spaces = {name[0] for name in names if name in packages}
-    wanted = (name for name in names if name in packages or name[0] not in spaces)
+    loose = [name for name in names if name not in packages and name[0] not in spaces]
+    # Several of them may be examples, which run when imported. Their folder stands for them.
+    tops = [name[0] for name in loose]
+    wanted = {name[:1] if tops.count(name[0]) > 1 else name for name in loose} | names & packages
     return sorted(".".join(n) for n in wanted if all(map(str.isidentifier, n)) and n[-1] != "__main__")
 
 
