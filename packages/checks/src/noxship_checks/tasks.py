@@ -49,7 +49,9 @@ class Task(Struct, frozen=True):
     def _inputs(self) -> bytes:
         """A record holds only a file's size and time, which an edit can keep, so the contents count too."""
         records = self.observer.records() if self.observer else set()
-        read = sorted({os.path.relpath(r.path, self.snapshot.root) for r in records if r.how != "module"})
+        read = sorted(
+            {os.path.relpath(r.path, self.snapshot.root) for r in records if r.how in ("file", "text")}
+        )
         return digest([self.fingerprint, *map(self.snapshot.entry, read)]).encode()
 
 
