@@ -17,7 +17,7 @@ import noxship_envs
 from noxship_core import Receipt, Result, Upstream
 
 
-def make_wheel(folder, name, version, requires=(), files=None, scripts=""):
+def make_wheel(folder, name, version, requires=(), files=None, scripts="", hashes=True):
     stem = f"{name.replace('-', '_')}-{version}"
     files = dict(files or {f"{name.replace('-', '_')}/__init__.py": f"VERSION = {version!r}\n"})
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
@@ -32,7 +32,7 @@ def make_wheel(folder, name, version, requires=(), files=None, scripts=""):
         for file, text in files.items():
             data = text.encode() if isinstance(text, str) else text
             digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-            record += f"{file},sha256={digest},{len(data)}\n"
+            record += f"{file},sha256={digest},{len(data)}\n" if hashes else f"{file},,\n"
             wheel.writestr(file, data)
         wheel.writestr(f"{stem}.dist-info/RECORD", record)
     return path

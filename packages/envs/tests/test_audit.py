@@ -25,6 +25,7 @@ def test_two_owners_of_a_file_clash_and_removing_one_leaves_the_other_whole(lab,
         index.add(name, "1.0", files={"shared/__init__.py": "", "shared/data.txt": name})
     clash = lab.declare('requirements = ["one", "two"]').lock().build()["clash:lab:one:two"]
     assert "own 1 file," in clash.message
+    assert not clash.warning
     findings = lab.declare('requirements = ["one"]').lock().build()
     assert list(findings) == ["missing-files:lab:one"]
     assert findings["missing-files:lab:one"].warning
@@ -109,3 +110,9 @@ def test_an_upstream_that_is_edited_or_hidden_is_not_the_patched_one(lab):
 )
 def test_which_pins_belong_to_another_major(requirement, barrier):
     assert cuda.barrier(Pin(requirement), 12) == barrier
+
+
+def test_two_packages_with_one_command_are_only_a_warning(lab, index):
+    for name in ("one", "two"):
+        index.add(name, "1.0", scripts=f"watch = {name}:main")
+    assert lab.declare('requirements = ["one", "two"]').lock().build()["clash:lab:one:two"].warning

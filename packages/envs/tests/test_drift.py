@@ -52,6 +52,15 @@ def test_what_is_installed_by_hand_is_noticed_and_undone(lab, index, make_index)
         assert not any(lab.site.glob("beta*"))
 
 
+def test_an_edit_to_a_file_with_no_hash_is_undone_and_an_upgrade_is_no_edit(lab, index):
+    for version in ("1.0", "2.0"):
+        index.add("alpha", version, hashes=False)
+        assert lab.declare(f'requirements = ["alpha=={version}"]').lock().build() == {}
+    (lab.site / "alpha/__init__.py").write_text("VERSION = 'edited'")
+    assert list(lab.build()) == ["edited-files:lab:alpha"]
+    assert lab.value("alpha", "VERSION") == "2.0"
+
+
 def test_an_edit_is_undone_although_it_reached_the_cache(lab, index, monkeypatch):
     monkeypatch.setenv("UV_LINK_MODE", "hardlink")
     index.add("alpha", "1.0")
@@ -166,7 +175,7 @@ def test_a_source_build_is_repeated_for_what_it_used_and_for_nothing_else(lab, i
         return lab.result.counts["compiled"]
 
     for version in ("1", "2"):
-        index.add("imported", version)
+        index.add("imported", version, hashes=False)
         index.add("unrelated", version)
         index.add("headers", version, files={"headers/include/abi.h": version})
     lab.repo.write(sources("kernel", "import imported; seen['abi'] = imported.VERSION", "kernel"))

@@ -1,5 +1,6 @@
 """`default`, which a repository has without declaring it."""
 
+import re
 import subprocess
 
 import pytest
@@ -100,3 +101,27 @@ def test_a_copy_of_a_folder_follows_its_sources(workspace):
     repo.write({"lib/src/copy_of/__init__.py": "ANSWER = 22"})
     assert workspace.build() == {}
     assert workspace.run("python", "-c", "import copy_of; print(copy_of.ANSWER)") == "22"
+
+
+def test_packages_side_by_side_find_their_siblings_and_other_folders_by_path(lab, index):
+    def package(folder, sources=""):
+        name, needs = folder.rpartition("/")[2], [line.split()[0] for line in sources.splitlines()]
+        project = f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {needs}\n'
+        system = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'
+        lab.repo.write({f"{folder}/pyproject.toml": f"{project}{system}[tool.uv.sources]\n{sources}"})
+        lab.repo.write({f"{folder}/src/{name}/__init__.py": "ANSWER = 1"})
+
+    lab.name = "default"
+    package("libs/low")
+    package("libs/mid", 'low = { path = "../low" }')
+    package("libs/high", 'mid = { path = "../mid", editable = true }\nnear = { path = "../../vendor/near" }')
+    package("vendor/near", 'far = { path = "../far" }')
+    package("vendor/far")
+    assert lab.lock().build() == {}
+    assert re.findall(r"(?m)^\S*/\S*", lab.repo.read("locks/default.txt")) == [
+        "./vendor/far",
+        "./vendor/near",
+    ]
+    lab.repo.write({"libs/low/src/low/__init__.py": "ANSWER = 22"})
+    assert lab.run("python", "-c", "import far, high, low, mid, near; print(low.ANSWER)") == "22"
+    assert {"vendor/near", "vendor/far"} < set(lab.step().inputs)

@@ -17,6 +17,7 @@ from noxship_core.errors import suggest
 from noxship_core.files import read_text
 from noxship_core.workspace import Member, package_name, reachable, setting, submodules
 from noxship_envs.config import EnvConfig
+from noxship_envs.spec.paths import PathSource, path_sources
 from noxship_envs.spec.requirements import Requirements
 
 DEFAULT = "default"
@@ -236,15 +237,21 @@ class Declaration:
     @cached_property
     def local_packages(self) -> list[str]:
         """What is installed from a path in the checkout and is no member, so that no suite answers for it."""
-        local = (re.match(r"(?:-e|--editable)[ =]*([^\[;]+)|(\./[^\[;]+)", line) for line in self._listed[1])
-        paths = [(match[1] or match[2]).strip("\"' ") for match in local if match]
-        for owner in self.owners if self.uses_workspace else ():
-            for source in (setting(owner.pyproject, "tool.uv.sources") or {}).values():
-                choices = source if isinstance(source, list) else [source]
-                paths += [owner.file(str(path)) for each in choices if (path := setting(each, "path"))]
         members = {".", *(member.path for member in self.project.members.values())}
-        plain = (path for path in map(os.path.normpath, paths) if path not in members)
-        return [path for path in plain if path.split("/")[0] not in ("", "..") and ":" not in path]
+        paths = (p for p in (*self._listed_paths, *(s.target for s in self.path_sources)) if p not in members)
+        return [path for path in dict.fromkeys(paths) if path.split("/")[0] not in ("", "..")]
+
+    @cached_property
+    def path_sources(self) -> list[PathSource]:
+        owners = [owner for owner in self.owners if setting(owner.pyproject, "tool.uv.sources")]
+        folders = [owner.path for owner in owners if self.uses_workspace]
+        return path_sources(self.project, [*folders, *self._listed_paths])
+
+    @cached_property
+    def _listed_paths(self) -> list[str]:
+        local = (re.match(r"(?:-e|--editable)[ =]*([^\[;]+)|(\./[^\[;]+)", line) for line in self._listed[1])
+        paths = ((match[1] or match[2]).strip("\"' ") for match in local if match)
+        return [os.path.normpath(path) for path in paths if ":" not in path]
 
     def _check(self, key: str, names: Iterable[str], known: Collection[str]) -> None:
         for name in names:

@@ -55,7 +55,7 @@ def _build_and_repair(builder: Builder) -> tuple[Built, list[Finding]]:
     builder.refuse_the_impossible()
     stamps = (Stamps.read(layout.stamps) if layout.contents() else None) or Stamps()
     layout.stamps.unlink(missing_ok=True)  # A build that is cut short would otherwise look like an edit.
-    findings = []
+    findings, touched = [], set(stamps.changed())
     if names := edits.remove_changed_layers(layout, stamps):
         message = f"it was changed by hand, and has been built again from its lock: {listed(names)}"
         fix = "To keep a package, declare it."
@@ -63,7 +63,7 @@ def _build_and_repair(builder: Builder) -> tuple[Built, list[Finding]]:
     built = builder.build()
     # An edited upstream is not replaced but refused, since the edit may be the start of a patch.
     upstreams = set(map(wheel_name, built.upstream_wheels.values()))
-    edited = edits.edited([each for each in built.installed if each.name not in upstreams], stamps)
+    edited = edits.edited([each for each in built.installed if each.name not in upstreams], stamps, touched)
     incomplete = list(filter(Installed.lost_files, built.installed))
     findings += (files.missing(env, package, repaired=True) for package in incomplete)
     findings += (files.restored(env, name, paths) for name, paths in edited.items())

@@ -44,14 +44,16 @@ def clashes(env: Declaration, installed: Collection[Installed]) -> Iterator[Find
             layer = package.layer if path.startswith("bin/") else ""
             owners[path, layer].append((package.name, package.files[path]))
     shared = defaultdict(list)
-    for (path, _), claims in owners.items():
+    for (path, layer), claims in owners.items():
         for (first, one), (second, other) in combinations(sorted(claims), 2):
             if one and other and one != other:
-                shared[first, second].append(path)
+                shared[first, second].append((path, layer))
     for (first, second), paths in sorted(shared.items()):
         message = f"{first} and {second} both own {counted(len(paths), 'file')}, with different contents"
         fix = "Keep one of them: take the other out of the declaration, or list it in `excludes`."
-        yield env.finding("clash", [first, second], message, fix, listing(sorted(paths)))
+        # Two tools may both want one command's name, and no import is the worse for it.
+        detail, harmless = listing(sorted(path for path, _ in paths)), all(at == "python" for _, at in paths)
+        yield env.finding("clash", [first, second], message, fix, detail, warning=harmless)
 
 
 def wrong_cuda(env: Declaration, installed: Collection[Installed], wanted: int) -> Iterator[Finding]:
@@ -75,7 +77,8 @@ def edited_upstream(env: Declaration, upstream: Upstream, wheel: Path, site: Pat
     changed = [
         path
         for path, content in recorded(distribution).items()
-        if not re.match(r"[^/]+\.(data|dist-info)/", path)
+        if content
+        and not re.match(r"[^/]+\.(data|dist-info)/", path)
         and not ((site / path).is_file() and sha256(site / path) == content)
     ]
     # An edit in place went through a hard link, so uv's cache has it too.

@@ -27,7 +27,7 @@ def remove_changed_layers(layout: Layout, stamps: Stamps) -> list[str]:
     return sorted(set(names))
 
 
-def edited(packages: Collection[Installed], stamps: Stamps) -> dict[str, list[str]]:
+def edited(packages: Collection[Installed], stamps: Stamps, touched: Collection[str]) -> dict[str, list[str]]:
     """By package, the files that differ from their records.
 
     An edit goes through a hard link into the installer's cache, and from there into other environments. So
@@ -43,7 +43,10 @@ def edited(packages: Collection[Installed], stamps: Stamps) -> dict[str, list[st
         package, path, _ = claims[0]
         if not suspect or not Path(file).is_file() or (package.layer == "conda" and Path(file).is_symlink()):
             continue
-        if {sha256(Path(file)), ""}.isdisjoint(content for _, _, content in claims):
+        contents = {content for _, _, content in claims}
+        if "" in contents and file not in touched:
+            continue  # With no hash, only a time that had changed before this build can tell.
+        if sha256(Path(file)) not in contents:
             found[package.name].append(path)
     return found
 

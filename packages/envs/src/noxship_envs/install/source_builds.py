@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from noxship_core import Environment, Upstream, UserError, processes
-from noxship_core.files import cache_folder, digest, locked, remove_folder, write_atomic
+from noxship_core.files import cache_folder, digest, locked, remove_folder, sha256, write_atomic
 from noxship_core.snapshot import Snapshot
 from noxship_core.workspace import package_name
 from noxship_envs import cache
@@ -233,9 +233,16 @@ class SourceBuilds:
         return "" if done.returncode else done.stdout.decode(errors="replace")
 
 
+def _hashes(distribution: Distribution) -> dict[str, str]:
+    """A wheel that was put together by hand may list its files with no hashes."""
+    files = recorded(distribution)
+    unhashed = {path: Path(str(distribution.locate_file(path))) for path in files if not files[path]}
+    return files | {path: sha256(file) for path, file in unhashed.items() if file.is_file()}
+
+
 def _contents(distribution: Distribution) -> str:
     """Tells two builds of one version apart. Programs and the installer's notes hold this machine's paths."""
-    files = recorded(distribution).items()
+    files = _hashes(distribution).items()
     own = {path: content for path, content in files if not re.search(r"^\.\.|\.dist-info/|\.pth$", path)}
     return digest([distribution.version, own])
 
@@ -251,7 +258,7 @@ def _for_compilers(distribution: Distribution) -> dict[str, str]:
     """The hashes of what a build may use with no Python process reading it: headers, and native programs."""
     scripts = {f"/bin/{entry.name}" for entry in distribution.entry_points}
     found = {}
-    for path, content in recorded(distribution).items():
+    for path, content in _hashes(distribution).items():
         program = path.startswith("..") and "/bin/" in path and path[path.rindex("/bin/") :] not in scripts
         if path.endswith((*HEADERS, ".a", ".cmake")):
             found[path] = content

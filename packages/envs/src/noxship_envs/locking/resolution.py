@@ -77,6 +77,7 @@ class Resolution:
                 raise self._wrong_cuda(found, set(barriers), error) from None
         if conda_layer is None:
             self._add_hashes_of_other_indexes(found)
+        found = [urls.anchored(pin, self.declaration.path_sources) for pin in found]
         third_parties = [urls.portable(pin, self.root) for pin in found if not self._is_ours(pin)]
         return third_parties, urls.commits([*self.wanted, *self.overrides], found)
 
@@ -100,6 +101,13 @@ class Resolution:
             else:
                 self.arguments.append(member.file("pyproject.toml"))
                 self.arguments += [f"--extra={extra}" for extra in extras if offered]
+        # To uv, a source that names a member's folder without `editable` is another package.
+        targets = {source.target for source in declaration.path_sources}
+        self.arguments += [
+            f"--no-sources-package={m.name}"
+            for m in declaration.editables
+            if m.path in targets and m.name not in self.no_deps
+        ]
         # uv would trust its cache, which knows of no file that a setup.py reads.
         self.arguments += [f"--refresh-package={member.name}" for member in declaration.unstated]
         for owner, group in declaration.groups:
@@ -157,7 +165,11 @@ class Resolution:
             *("pip", "compile", *_FORMAT),
             *(f"--python={sys.executable}", f"--output-file={output}"),
             # As URLs, since uv splits the values of these options at spaces.
-            *(f"--{name}={self._write(f'{name}.txt', lines).as_uri()}" for name, lines in lists.items()),
+            *(
+                f"--{name}={self._write(f'{name}.txt', lines).as_uri()}"
+                for name, lines in lists.items()
+                if lines
+            ),
             self._write("wanted.txt", urls.held(self.wanted, header)),
             uv.indexes_to_lock(self.declaration, self.scratch),
             *self.arguments,

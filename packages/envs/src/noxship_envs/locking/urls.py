@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from noxship_core.files import digest
 from noxship_envs.metadata.pins import Pin
+from noxship_envs.spec.paths import PathSource
 
 _GIT_URL = re.compile(r"(git\+\w+://[^/\s]*/[^@#\s]*)(?:@([^#\s]+))?")
 _PATH = re.compile(r"^(-e |[\w.-]+ @ |)((?:file://|[./]).*?|(?<=-e )[^:]+?|^[^-=@:;][^=@:;]*?)(?= ;|$)")
@@ -35,6 +36,16 @@ def held(declared: Iterable[str], header: Mapping[str, str]) -> list[str]:
 def local_path(pin: Pin, root: Path) -> Path | None:
     found = _PATH.match(pin.requirement)
     return Path(os.path.normpath(root / unquote(found[2].removeprefix("file://")))) if found else None
+
+
+def anchored(pin: Pin, sources: Iterable[PathSource]) -> Pin:
+    """uv writes a source's path as its pyproject.toml has it, which is from that file's folder."""
+    found = _PATH.match(pin.requirement)
+    same = [each for each in sources if found and Path(each.written) == Path(found[2]) != Path(each.target)]
+    if not same:
+        return pin
+    target = next((each for each in same if each.owner in pin.via), same[0]).target
+    return Pin(_PATH.sub(lambda found: f"{found[1]}./{target}", pin.requirement), pin.hashes, pin.via)
 
 
 def portable(pin: Pin, root: Path) -> Pin:

@@ -56,12 +56,12 @@ def wheel_name(wheel: Path) -> str:
 
 
 def recorded(distribution: Distribution) -> dict[str, str]:
-    """SHA-256 by path from site-packages. Bytecode has no hash, and may come and go."""
+    """SHA-256 by path from site-packages, or "" where the wheel gives none. Bytecode may come and go."""
     rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
     return {
-        row[0]: base64.urlsafe_b64decode(row[1].removeprefix("sha256=") + "==").hex()
+        row[0]: base64.urlsafe_b64decode(row[1][7:] + "==").hex() if row[1].startswith("sha256=") else ""
         for row in rows
-        if row[1:] and row[1].startswith("sha256=") and not row[0].endswith(".pyc")
+        if row[1:] and not row[0].endswith((".pyc", "/", ".dist-info/RECORD"))
     }
 
 
