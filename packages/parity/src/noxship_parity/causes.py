@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from noxship_core.wording import counted
 from noxship_parity.layouts import Layout
-from noxship_parity.worker.records import Activation, Report
+from noxship_parity.worker.records import Activation, Report, Shard
 
 
 class Cause(Struct, frozen=True):
@@ -23,7 +23,11 @@ def cause(layout: Layout, reports: Sequence[Report], baseline: Report, *, differ
         return Cause("the optimizer's step found no parameter to train", "Check which parameters are frozen.")
     if differs:
         return (
-            _padding(reports, baseline) or _weights(reports) or _batch(reports, baseline) or _random(baseline)
+            _padding(reports, baseline)
+            or _weights(reports)
+            or _batch(reports, baseline)
+            or _random(baseline)
+            or _batch_norm(reports)
         )
     return _not_split(layout, reports, baseline) or _same_batch(layout, reports, baseline)
 
@@ -72,14 +76,22 @@ def _random(baseline: Report) -> Cause | None:
     )
 
 
+def _batch_norm(reports: Sequence[Report]) -> Cause | None:
+    if name := next((report.batch_norm for report in reports if report.batch_norm), None):
+        text = f"{name} normalises over one rank's samples, which differ from layout to layout"
+        return Cause(text, "Use SyncBatchNorm, or put the module in evaluation mode.")
+    return None
+
+
 def _not_split(layout: Layout, reports: Sequence[Report], baseline: Report) -> Cause | None:
     """A trainer that ignores `{tp}` falls back on DP, and would pass for a check of TP."""
 
-    def held(report: Report) -> int:
-        return sum(math.prod(shard.size) for shard in report.weights)
+    def whole(report: Report) -> bool:
+        pairs = (report.weights, baseline.weights), (report.gradients, baseline.gradients)
+        return all(_elements(found) >= _elements(expected) for found, expected in pairs)
 
     split = [name for name in ("tp", "pp", "ep") if layout.sizes.get(name, 1) > 1]
-    if split and baseline.weights and all(held(report) >= held(baseline) for report in reports):
+    if split and baseline.weights and all(map(whole, reports)):
         return Cause(
             f"every rank holds the whole model, though {split[0]} is {layout.sizes[split[0]]}",
             f"Pass `{{{split[0]}}}` to the trainer, in the argument that splits its model.",
@@ -102,6 +114,10 @@ def _same_batch(layout: Layout, reports: Sequence[Report], baseline: Report) -> 
             "Give each data-parallel rank its own part of the batch.",
         )
     return None
+
+
+def _elements(shards: Iterable[Shard]) -> int:
+    return sum(math.prod(shard.size) for shard in shards)
 
 
 def _summed(activations: Iterable[Activation]) -> dict[str, Activation]:

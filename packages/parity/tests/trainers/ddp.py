@@ -19,6 +19,8 @@ def train(mistakes):
     padding = -network.VOCABULARY % ranks if "padding" in mistakes else 0
     model = network.Network(0.1 if "dropout" in mistakes else 0, network.VOCABULARY + padding).to(device)
     model.layers[0].norm.bias.requires_grad_(False)
+    if "batch-norm" in mistakes:
+        model.layers.append(torch.nn.BatchNorm1d(network.LENGTH).to(device))
     if "frozen" in mistakes and ranks > 1:
         model.layers[1].norm.bias.requires_grad_(False)
     if "unreduced" in mistakes:
@@ -41,6 +43,10 @@ def train(mistakes):
             (network.loss(model, last) / 2).backward()
         if "nan" in mistakes and rank == 1:
             model.module.gain.grad[3] = torch.nan
+        for parameter in model.parameters() if "summed" in mistakes else ():
+            parameter.grad = None if parameter.grad is None else parameter.grad * ranks
+        if "nan" not in mistakes:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()

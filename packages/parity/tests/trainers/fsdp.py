@@ -43,5 +43,10 @@ for step in itertools.count():
         if name != options.unreduced:
             dist.all_reduce(parameter.grad, group=replicas.get_group())
             parameter.grad /= replicas.size()
+    gradients = [parameter.grad for parameter in optimizer.param_groups[0]["params"]]
+    norms = [g.norm().full_tensor() if hasattr(g, "full_tensor") else g.norm() for g in gradients]
+    torch.nn.utils.clip_grads_with_norm_(
+        [*model.parameters(), temperature], 0.1, torch.stack(norms).norm(), False
+    )
     optimizer.step()
     optimizer.zero_grad()

@@ -19,6 +19,7 @@ class Activations:
         self.inputs: Sums = {}
         self.outputs: Sums = {}
         self.random: str | None = None
+        self.batch_norm: str | None = None
         self._notice_random = notice_random
 
     def call(
@@ -32,6 +33,11 @@ class Activations:
             for key, tensor in _tensors("", given):
                 if not tensor.requires_grad:  # Or it comes from an earlier stage of a pipeline.
                     _add(self.inputs, key, tensor)
+        if (
+            isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d | torch.nn.BatchNorm3d)
+            and module.training
+        ):
+            self.batch_norm = self.batch_norm or name
         state = _random_state() if self._notice_random and self.random is None else None
         output = forward(module, *arguments, **named)
         if state and self.random is None and not all(map(torch.equal, state, _random_state())):

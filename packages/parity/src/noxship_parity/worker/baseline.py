@@ -56,7 +56,7 @@ class TensorFile:
 def chunks(block: Block) -> Iterator[Block]:
     """Views of a few rows each. A scalar counts as one row."""
     if not block.shape:
-        yield Block(block.name, block.values.detach().view(1), (1,), (0,))
+        yield replace(block, values=block.values.detach().view(1), shape=(1,), offset=(0,))
     elif block.values.numel():
         rows = max(1, CHUNK // math.prod(block.shape[1:]))
         for number, values in enumerate(block.values.detach().split(rows)):
@@ -81,7 +81,7 @@ class Baseline:
         """
         key, norms = f"{kind} {step} {block.name}", []
         for part in chunks(block) if parts is None else parts:
-            values = part.values.float()
+            values = part.values.float() if part.scale == 1 else part.values.float() * part.scale
             expected = values if self.writes else self._tensors.read(key, part)
             expected = torch.zeros_like(values) if expected is None else expected
             if self.writes:

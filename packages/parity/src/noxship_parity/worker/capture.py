@@ -35,7 +35,6 @@ class TrainerRecorder(Recorder):
         self._job, self._folder = job, Path(job.cases[0].folder)
         self._rank: int | None = None
         self._pid = os.getpid()
-        self.reported = False
 
     @contextlib.contextmanager
     def step(self, model: Model, number: int | None = None) -> Iterator[None]:
@@ -48,8 +47,6 @@ class TrainerRecorder(Recorder):
             with super().step(model, number):
                 yield
         counts = self.counts.values()
-        if self.reported:
-            return
         if min(counts) >= self.steps:
             self._finish(self.report())
         elif max(counts) >= PATIENCE * self.steps:

@@ -25,7 +25,13 @@ from .records import FINISHED, CaseSpec, JobSpec, Report, write
 from .script import run_script
 from .supervisor import log_to
 
-SLURM_NAMES = {"RANK": "SLURM_PROCID", "LOCAL_RANK": "SLURM_LOCALID", "WORLD_SIZE": "SLURM_NTASKS"}
+SLURM_NAMES = {
+    "RANK": "SLURM_PROCID",
+    "LOCAL_RANK": "SLURM_LOCALID",
+    "WORLD_SIZE": "SLURM_NTASKS",
+    "GROUP_RANK": "SLURM_NODEID",
+    "LOCAL_WORLD_SIZE": "SLURM_NTASKS_PER_NODE",
+}
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
@@ -82,7 +88,7 @@ def load_workload(workload: str) -> Callable[[Rank], None]:
 def rank(job_file: str) -> None:
     """Started by a fork, by torchrun or by srun."""
     for name, slurm_name in SLURM_NAMES.items():
-        if name not in os.environ:
+        if name not in os.environ and slurm_name in os.environ:
             os.environ[name] = os.environ[slurm_name]
     index = os.environ["RANK"]
     # A rank that is stopped for hanging, or that dies in native code, logs its stack.

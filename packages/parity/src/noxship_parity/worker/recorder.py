@@ -32,7 +32,7 @@ class Recorder:
         self.activations = Activations(notice_random=case.is_baseline)
         self.counts: Counter[str] = Counter()
         """How often each parameter has been stepped. One that is still waited for has 0."""
-        self.stepping = False
+        self.stepping = self.reported = False
         self._case = case
         self._scalars: dict[str, float] = {}
         self._unmeasured: list[Model] = []
@@ -44,6 +44,10 @@ class Recorder:
 
     def scalar(self, name: str, value: float | torch.Tensor) -> None:
         self._scalars[name] = float(value.item() if isinstance(value, torch.Tensor) else value)
+
+    def obstacles(self) -> contextlib.AbstractContextManager[None]:
+        """Wrap an adapter's own code. In a workload, an obstacle is an exception like any other."""
+        return contextlib.nullcontext()
 
     def watch(self, model: Model, *, seed: bool = True) -> None:
         """Call it once a model is built, before an optimizer copies its weights."""
@@ -76,10 +80,6 @@ class Recorder:
                     self._measure_updates(model, numbers, before)
         finally:
             self.stepping = False
-        self.after_step()
-
-    def after_step(self) -> None:
-        """A trainer's ranks end here."""
 
     def report(self) -> Report:
         """Stop recording."""
@@ -93,6 +93,7 @@ class Recorder:
             outputs=totals(self.activations.outputs),
             steps=min(self.counts.values(), default=0),
             random=self.activations.random,
+            batch_norm=self.activations.batch_norm,
             peak_memory=peak if sys.platform == "darwin" else peak * 1024,
         )
 

@@ -122,6 +122,8 @@ class Report:
     """How many steps every optimizer finished."""
     random: str | None = None
     """The first module that drew random numbers."""
+    batch_norm: str | None = None
+    """The first module that normalised over this rank's samples alone."""
     obstacle: str | None = None
     """Why this rank could not be recorded."""
     skipped: str | None = None

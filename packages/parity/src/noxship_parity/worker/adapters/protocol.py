@@ -21,6 +21,8 @@ class Block:
     """With as many dimensions as `shape`. A view, where the recorder is to write to it."""
     shape: tuple[int, ...]
     offset: tuple[int, ...]
+    scale: float = 1
+    """What to multiply a gradient by, to undo its clipping."""
 
     @classmethod
     def whole(cls, name: str, values: torch.Tensor) -> "Block":

@@ -8,7 +8,7 @@ import functools
 import gc
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import seeding
 from ..recorder import Recorder, intercept_modules
-from . import ddp, dtensor
+from . import clipping, ddp, dtensor
 from .protocol import Block
 
 Named = list[tuple[str, torch.Tensor]]
@@ -30,6 +30,7 @@ class Parameters:
     named_modules: list[tuple[str, Module]] = field(default_factory=list)
     untrained: Named = field(default_factory=list)
     """They have a gradient and no optimizer, so the trainer may well update them by hand."""
+    scales: dict[str, float] = field(default_factory=dict)
 
     def modules(self) -> Iterable[tuple[str, Module]]:
         return self.named_modules
@@ -42,14 +43,12 @@ class Parameters:
 
     def gradients(self) -> Iterator[Block]:
         for name, parameter in self.named + self.untrained:
-            if parameter.grad is not None:
-                yield from _blocks(
-                    name, parameter.grad.to_dense() if parameter.grad.is_sparse else parameter.grad
-                )
+            if (gradient := parameter.grad) is not None:
+                for block in _blocks(name, gradient.to_dense() if gradient.is_sparse else gradient):
+                    yield replace(block, scale=self.scales.get(name, 1))
             else:  # Whether an unused parameter has zeros or no gradient depends on the wrapper.
                 for block in _blocks(name, parameter):
-                    zeros = block.values.new_zeros(()).expand_as(block.values)
-                    yield Block(name, zeros, block.shape, block.offset)
+                    yield replace(block, values=block.values.new_zeros(()).expand_as(block.values))
 
 
 class Trainer:
@@ -59,12 +58,13 @@ class Trainer:
         self._called: dict[Module, bool] = WeakIdKeyDictionary()
         self._names: dict[torch.Tensor, str] = WeakIdKeyDictionary()
         self._optimizers: dict[Optimizer, bool] = WeakIdKeyDictionary()
+        self._shrunk = clipping.attach(recorder)
         self._models = 0
 
     def call(self, forward: Callable[..., Any], module: Module, /, *arguments: Any, **named: Any) -> Any:
         if module not in self._called and module not in self._recorder.activations.names:
-            self._called[module] = True
-            if next(module.parameters(), None) is not None:
+            parameters = list(module.parameters())
+            if parameters and not any(parameter.is_meta for parameter in parameters):
                 with self._recorder.obstacles():
                     self._first_call(_outermost([module])[0])
         return forward(module, *arguments, **named)
@@ -90,25 +90,26 @@ class Trainer:
         for module, name in list(self._modules.items()):  # Sharding a model replaces its parameters.
             self._name_parameters(module, name)
         own = [(self._names.get(p) or self._name_loose(p), p) for p in _held(optimizer) if p.requires_grad]
-        held = {id(p): p for other in self._optimizers for p in _held(other)}
-        for parameter in held.values():
-            if parameter.requires_grad and parameter in self._names:
-                self._recorder.counts[self._names[parameter]] += 0
+        held = {id(p) for other in self._optimizers for p in _held(other)}
+        # Another adapter's modules are recorded, and never called through this one.
+        others = (module for module in self._recorder.activations.names if module not in self._called)
+        theirs = {id(p) for module in others for p in module._parameters.values()}
+        ours = [(name, p) for p, name in self._names.items() if p.requires_grad and id(p) not in theirs]
         first = not any(self._recorder.counts.values())
-        untrained = [(name, p) for p, name in self._names.items() if id(p) not in held and p.grad is not None]
-        return Parameters(own, untrained=untrained if first else [])
+        self._recorder.counts.update({name: 0 for name, p in ours if id(p) in held})
+        untrained = [(name, p) for name, p in ours if first and id(p) not in held and p.grad is not None]
+        return Parameters(own, [], untrained, {name: self._shrunk.pop(p, 1) for name, p in own + untrained})
 
     def _first_call(self, root: Module) -> None:
         """Seed again: the trainer may have initialised or loaded the weights after building its optimizer."""
         known = self._recorder.activations.names
-        if any(parameter.is_meta for parameter in root.parameters()):
-            self._called.clear()
-            return
         named = self._name(root)
         self._seed(named)
-        new = [(self._modules[m], m) for m in root.modules() if m not in known]
-        self._called.update(dict.fromkeys(root.modules(), True))
-        self._recorder.watch(Parameters(named, [(n, m) for n, m in new if n is not None]), seed=False)
+        new = [module for module in root.modules() if module not in known]
+        self._called.update(dict.fromkeys(new, True))
+        if named:
+            modules = [(name, module) for module in new if (name := self._modules[module]) is not None]
+            self._recorder.watch(Parameters(named, modules), seed=False)
 
     def _name(self, root: Module) -> Named:
         """Name a model's modules. Returns the parameters of those that have not run yet."""
