@@ -1,13 +1,16 @@
-"""The built-in workload on ranks that are forked and reused, against one torchrun a layout.
+"""Ranks that are forked from one import, against one torchrun a layout.
 
     .nox/runner/bin/python scripts/bench_parity.py .nox/noxship/envs/cpu/venv/bin/python
     .nox/runner/bin/python scripts/bench_parity.py .nox/noxship/envs/cuda/venv/bin/python --device cuda
 
-Both sides run the same baseline and layouts, both loss modes in one launch, as many at once, and
-judge every gradient.
+Both sides run the same baseline and layouts, as many at once, and judge every gradient. They run the
+built-in workload with both loss modes in one launch, or with --script an FSDP2 trainer for two steps.
+--memory gives the peak memory of a rank at Qwen3-0.6B's sizes on the CPU, alone and recorded.
 """
 
 import argparse
+import math
+import re
 import socket
 import sys
 import tempfile
@@ -19,10 +22,14 @@ import timing
 
 from noxship_core import Environment, Project, Receipt, Result, Run
 from noxship_core.processes import Log
+from noxship_parity import measurements
 from noxship_parity.config import Check
 from noxship_parity.local import Local
 from noxship_parity.matrix import Matrix, results_folder
 from noxship_parity.planning import Planner
+
+TRAINERS = Path(__file__).resolve().parent.parent / "packages/parity/tests/trainers"
+TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
 
 
 class Torchrun(Local):
@@ -41,9 +48,42 @@ def side(launcher, check, device, run, layouts):
     if failed := [verdict for verdict in verdicts if verdict.state != "passed"]:
         sys.exit(f"{failed[0].case.layout} did not pass: {failed[0].breakdown or 'it differs'}")
     worst = [
-        max(c.error for v in verdicts for c in getattr(v, kind).values()) for kind in ("gradients", "scalars")
+        max((c.error for v in verdicts for c in getattr(v, kind).values()), default=0)
+        for kind in ("gradients", "scalars")
     ]
     print("  {}: worst gradient {:.1e}, worst scalar {:.1e}".format(opened.description, *worst), flush=True)
+    return verdicts
+
+
+def script(options, run):
+    trainer = (str(TRAINERS / "fsdp.py"), "--tp={tp}")
+    shared = {"ranks": (8, 4, 2), "sizes": {"tp": (1, 2, 4)}, "steps": 2, "jobs": options.jobs}
+    torchrun = (str(options.python.absolute()), *TORCHRUN, "--nproc-per-node={ranks}", *trainer)
+    checks = {
+        "script": Check(env="bench", cpu_env="bench", script=trainer, **shared),
+        "one torchrun a layout": Check(
+            env="bench", cpu_env="bench", command=torchrun, capture=True, **shared
+        ),
+    }
+    layouts = checks["script"].matrix[:: options.every]
+    side(Local, checks["script"], options.device, run, layouts[-1:])
+    sides = {
+        name: partial(side, Local, check, options.device, run, layouts) for name, check in checks.items()
+    }
+    timing.compare(f"{len(layouts)} layouts", sides, options.rounds, warm_up=False)
+
+
+def memory(options, run):
+    check = Check(cpu_env="bench", script=(str(TRAINERS / "large.py"),), ranks=(4, 2), timeout=900)
+    for verdict in side(Local, check, "cpu", run, check.matrix):
+        ranks, reports = verdict.case.layout.ranks, measurements.read(verdict.case, check)
+        printed = timing.run(options.python, *TORCHRUN, f"--nproc-per-node={ranks}", *check.script)
+        alone = max(map(int, re.findall(r"peak (\d+)", printed))) / 2**30
+        recorded = max(report.peak_memory for report in reports) / 2**30
+        gradients = 4 * sum(math.prod(shard.shape) for shard in reports[0].gradients) / 2**30
+        print(
+            f"  dp{ranks}: {alone:.2f} GiB alone, {recorded:.2f} recorded; all gradients are {gradients:.2f}"
+        )
 
 
 def main():
@@ -57,6 +97,8 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="layouts at once")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--fork-only", action="store_true", help="leave out the slow side")
+    parser.add_argument("--script", dest="instead", action="store_const", const=script)
+    parser.add_argument("--memory", dest="instead", action="store_const", const=memory)
     options = parser.parse_args()
 
     check = Check(
@@ -75,6 +117,9 @@ def main():
         run = Run(
             Project(folder), folder, Log(folder / "log"), {"env-bench": receipt.as_stored()}, rerun=True
         )
+        if options.instead:
+            options.instead(options, run)
+            return
         side(Local, check, options.device, run, layouts[-1:])  # Fills the disk cache and writes bytecode.
         sides = {"import once, reuse the ranks": partial(side, Local, check)}
         if not options.fork_only:

@@ -2,18 +2,14 @@
 
 import html
 import json
-import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
 import time
-import tomllib
 from pathlib import Path
 
 import pytest
-import tomlkit
 
 ROOT = Path(__file__).parent.parent
 TP, PP, CP = "tp2-pp1-cp1-dp1", "tp1-pp2-cp1-dp1", "tp1-pp1-cp2-dp1"
@@ -29,34 +25,6 @@ Leave the gradients of the key norms out of the sum over TP.
 +{new}
 {after}
 """
-
-
-def with_megatron(repo):
-    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["noxship"]
-    upstream = {key: value for key, value in ours["upstream"]["megatron"].items() if key != "probes"}
-    tables = {"upstream": {"megatron": upstream}, "env": {"cpu": ours["env"]["cpu"]}}
-    repo.write({"pyproject.toml": tomlkit.dumps({"tool": {"noxship": tables}})})
-    locks = [*ROOT.glob("locks/cpu.*"), *ROOT.glob("locks/upstream-megatron.*")]
-    shutil.copytree(ROOT / "patches", repo.root / "patches")
-    shutil.copytree(ROOT / "packages/parity/tests/workloads", repo.root, dirs_exist_ok=True)
-    return repo.write({f"locks/{lock.name}": lock.read_bytes() for lock in locks})
-
-
-@pytest.fixture(scope="module")
-def shared():
-    return {}
-
-
-@pytest.fixture
-def trainer(shared, repo, monkeypatch):
-    """One repository for all these tests, so that its environment is built once."""
-    monkeypatch.setenv("NOXSHIP_CACHE", shared.setdefault("cache", os.environ["NOXSHIP_CACHE"]))
-    if "repo" not in shared:
-        with_megatron(repo).workspace(app=[]).nox("-s", "lock")
-        repo.commit()
-        shared["repo"] = repo
-    yield shared["repo"].configure('[tool.noxship.parallel.toy]\ncpu-env = "cpu"')
-    shared["repo"].git("reset", "--hard", shared["repo"].git("rev-list", "--max-parents=0", "HEAD"))
 
 
 def result(repo):

@@ -22,7 +22,7 @@ def breakdown(job: Job) -> Breakdown | None:
         return Breakdown("crash", "the job was stopped from outside", quote(job.folder / "job.log"))
     if ended.timed_out:
         return Breakdown("timeout", f"not finished after {job.check.timeout:g} s", _where_it_hangs(job))
-    if not ended.status:
+    if not ended.log:
         return None
     log, how = Path(ended.log), ending(ended.status)
     if log.stem != "job":

@@ -96,7 +96,7 @@ class TrainerRecorder(Recorder):
             group = (
                 f"the trainer's process group has {ranks}" if joined else "the trainer made no process group"
             )
-            raise Obstacle(f"the layout has {self._job.ranks} rank(s), but {group}")
+            raise Obstacle(f"the layout has {self._job.ranks} rank{'s' * (self._job.ranks > 1)}, but {group}")
         if loaded := sys.modules.get("megatron.core"):
             found = PathFinder.find_spec("megatron.core", list(sys.modules["megatron"].__path__))
             if self._job.script and found and found.origin != loaded.__file__:

@@ -154,7 +154,8 @@ def _wait(running: dict[int, int], chain: JobChain) -> Exit:
     index, status = 0, 0
     try:
         tick()
-        while running and not status:
+        # A script's rank that is gone, even with status 0, would keep its peers waiting.
+        while len(running) >= (len(chain.job.processes) if chain.job.script else 1) and not status:
             pid, code = os.wait()
             if pid in running:
                 index, status = running.pop(pid), os.waitstatus_to_exitcode(code)
@@ -163,7 +164,7 @@ def _wait(running: dict[int, int], chain: JobChain) -> Exit:
     finally:
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
     chain.catch_up()
-    failed = status and not chain.captured
+    failed = (status or chain.job.script) and not chain.captured
     return Exit(status=status, log=chain.job.processes[index].log) if failed else Exit()
 
 
