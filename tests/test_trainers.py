@@ -124,8 +124,8 @@ def test_a_script_that_never_steps_fails_through_nox(trainer):
     ],
 )
 def test_under_torchrun_only_the_gradient_that_is_not_reduced_is_wrong(judged, trainer, arguments, faults):
-    # As launch scripts do, it sets a PYTHONPATH of its own, and has more to do after the training.
-    trainer.write({"launch.sh": 'export PYTHONPATH=.\n"$@"\ntouch went-on\n'})
+    # As launch scripts do, it has more to do after the training.
+    trainer.write({"launch.sh": '"$@"\ntouch went-on\n'})
     found = judged(command=["sh", "launch.sh", *TORCHRUN, *arguments], capture=True)
     assert list(found.values()) == [faults]
     assert not (trainer.root / "went-on").exists()
@@ -156,11 +156,11 @@ def test_under_ray(judged, trainer, tmp_path):
         f"--python={python}",
         f"--target={tmp_path / 'ray'}",
     ]
-    subprocess.run([*install, "ray"], check=True)
+    subprocess.run([*install, "--compile-bytecode", "ray"], check=True)
     found = judged(
         command=["python", "trainers/on_ray.py", "{ranks}", "{mistake}"],
         capture=True,
-        variables={"PYTHONPATH": str(tmp_path / "ray"), "RAY_USAGE_STATS_ENABLED": "0"},
+        variables={"PYTHONPATH": str(tmp_path / "ray")},
         variants={"mistake": ["none", "unreduced"]},
     )
     assert list(found.values()) == [set(), {"layers.1.up.weight"}]

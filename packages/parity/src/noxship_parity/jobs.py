@@ -8,6 +8,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from noxship_core.startup import hook
 from noxship_core.templates import fill
 from noxship_parity.cases import Case
 from noxship_parity.config import Check, Device, Slurm
@@ -51,12 +52,8 @@ class Job(Struct, frozen=True):
 
     def launch(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> list[Process]:
         """One process that starts the ranks itself."""
-        hook = (
-            {"NOXSHIP_CAPTURE": str(self.file), "PYTHONPATH": str(Path(WORKER).with_name("site"))}
-            if self.check.capture
-            else {}
-        )
-        return [Process(str(self.folder / "job.log"), tuple(command), {**(variables or {}), **hook})]
+        capture = {"NOXSHIP_CAPTURE": str(self.file)} if self.check.capture else {}
+        return [Process(str(self.folder / "job.log"), tuple(command), {**(variables or {}), **capture})]
 
     @property
     def nodes(self) -> int:
@@ -132,4 +129,7 @@ def workload_of(check: Check) -> str:
 
 
 def variables_of(check: Check) -> dict[str, str]:
-    return {"PYTHONUNBUFFERED": "1", **(RANK_VARIABLES if check.has_gradients else {}), **check.variables}
+    ours = (RANK_VARIABLES if check.has_gradients else {}) | (
+        hook("capture", WORKER) if check.capture else {}
+    )
+    return {"PYTHONUNBUFFERED": "1", **ours, **check.variables}

@@ -3,9 +3,16 @@
 import os
 import socket
 import sys
+import tempfile
+from pathlib import Path
 
 import ddp
-import ray
+
+# Keep Ray on this machine. Without a cluster's file in HOME it asks the clouds' metadata servers where it is.
+os.environ.update(HOME=tempfile.mkdtemp(), RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+Path.home().joinpath("ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+
+import ray  # noqa: E402
 
 
 @ray.remote(num_cpus=0)

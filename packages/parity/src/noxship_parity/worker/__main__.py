@@ -24,5 +24,5 @@ if __name__ == "__main__":
     sys.path[:] = [str(Path.cwd()), *(entry for entry in sys.path if Path(entry).resolve() != here)]
     role, *arguments = sys.argv[1:]
     getattr(importlib.import_module(f"{PACKAGE}.{MODULES[role]}"), role)(*arguments)
-else:
+elif "NOXSHIP_CAPTURE" in os.environ:
     importlib.import_module(f"{PACKAGE}.startup").start(os.environ["NOXSHIP_CAPTURE"])
