@@ -111,9 +111,15 @@ def test_trainers_that_would_pass_for_the_wrong_reason(judged):
     assert list(found.values()) == list(ways.values())
 
 
-def test_a_script_that_never_steps_fails_through_nox(trainer):
-    trainer.configure('script = ["trainers/ddp.py", "no-step"]\nranks = [2]')
-    assert "rank 0 ended before any optimizer step" in trainer.nox("-s", "parallel", fails=True)
+def test_what_one_forked_rank_reads_is_an_input_and_no_step_is_a_failure(trainer):
+    reads = (
+        "import ddp, os\nddp.train(open('.mistakes').read().split() if os.environ['RANK'] == '1' else [])\n"
+    )
+    trainer.write({"trainers/reads.py": reads, ".mistakes": "", ".git/info/exclude": ".mistakes\n"})
+    trainer.configure('script = ["trainers/reads.py"]\nranks = [2]')
+    assert "1 layout on cpu (gloo)" in trainer.nox("-s", "parallel")
+    output = trainer.write({".mistakes": "no-step"}).nox("-s", "parallel", fails=True)
+    assert "rank 1 ended before any optimizer step" in output
 
 
 @pytest.mark.parametrize(

@@ -201,7 +201,7 @@ def ending(status: int) -> str:
     """How a process with this return code ended, as the end of a sentence."""
     return (
         f"exited with status {status}"
-        if status > 0
+        if status >= 0
         else f"died of signal {-status} ({signal.strsignal(-status)})"
     )
 

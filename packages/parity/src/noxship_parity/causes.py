@@ -18,7 +18,8 @@ class Cause(Struct, frozen=True):
 def cause(layout: Layout, reports: Sequence[Report], baseline: Report, *, differs: bool) -> Cause | None:
     """`differs`: a gradient or an update is wrong. Some causes matter only then, some only if not."""
     if obstacle := next((report.obstacle for report in reports if report.obstacle), None):
-        return Cause(obstacle, "Change the trainer's arguments, or the check's `steps` or `layouts`.")
+        fix = "Change the trainer's arguments, or `steps`. One that starts its own ranks is a `command`."
+        return Cause(obstacle, fix)
     if not any(report.gradients for report in reports):
         return Cause("the optimizer's step found no parameter to train", "Check which parameters are frozen.")
     if differs:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from noxship_core.processes import quote
 from noxship_parity.cases import Case
 from noxship_parity.causes import cause
 from noxship_parity.config import TOLERANCES, Check
@@ -98,7 +99,9 @@ def judge(check: Check, case: Case, reports: Sequence[Report], baseline: Report)
         and check.has_gradients
         and (why := cause(case.layout, reports, baseline, differs=differs))
     ):
-        return Verdict(case, breakdown=Breakdown("incomparable", why.text, "", why.fix))
+        log = quote(case.folder / "job.log") or quote(case.folder / "rank-0.log")
+        detail = log if any(report.obstacle for report in reports) else ""
+        return Verdict(case, breakdown=Breakdown("incomparable", why.text, detail, why.fix))
     return Verdict(case, gradients, scalars, updates, origin=start)
 
 

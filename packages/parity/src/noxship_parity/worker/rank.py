@@ -112,7 +112,7 @@ def rank(job_file: str) -> None:
             with contextlib.suppress(FileExistsError), (folder / "first-crash").open("x") as file:
                 file.write(index)
             os._exit(1)
-        job_file = job.next
+        job_file = job.next or ""
     os._exit(0)  # An orderly exit would wait for communicators, which nobody needs again.
 
 

@@ -88,7 +88,9 @@ class Recorder:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return Report(
             self._scalars,
-            *map(self.baseline.shards, ("gradients", "updates", "weights")),
+            gradients=self.baseline.shards("gradients"),
+            updates=self.baseline.shards("updates"),
+            weights=self.baseline.shards("weights"),
             inputs=totals(self.activations.inputs),
             outputs=totals(self.activations.outputs),
             steps=min(self.counts.values(), default=0),
@@ -152,8 +154,10 @@ class _WeightsBefore:
 
     def updates(self, block: Block) -> Iterator[Block]:
         for part in chunks(block):
-            old = self._kept.popleft()
-            old = self._disk.read(old, Block.whole("", part.values)) if isinstance(old, str) else old
+            kept = self._kept.popleft()
+            old: torch.Tensor = (
+                self._disk.read(kept, Block.whole("", part.values)) if isinstance(kept, str) else kept
+            )
             yield replace(part, values=part.values.to(torch.promote_types(old.dtype, torch.float32)) - old)
 
 

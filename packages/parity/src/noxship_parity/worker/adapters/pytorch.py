@@ -167,7 +167,7 @@ def attach(recorder: Recorder) -> None:
         with recorder.obstacles():
             trainer.add(optimizer)
 
-    def hook(step: Callable[..., Any]) -> Callable[..., Any]:
+    def hook(step: Callable[..., Any]) -> Any:
         """torch wraps the `step` of each class of optimizer with this."""
 
         @functools.wraps(step)
