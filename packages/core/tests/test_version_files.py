@@ -21,7 +21,9 @@ def test_only_the_projects_own_version_is_replaced(name, text):
     assert version_spans.replaced(before, version_spans.find(name, before), "2.0rc1") == after
 
 
-@pytest.mark.parametrize("save", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
+@pytest.mark.parametrize(
+    "save", [str, lambda text: text.replace("\n", "\r"), lambda text: "\ufeff" + text.replace("\n", "\r\n")]
+)
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -79,3 +81,10 @@ def test_lines_that_cannot_be_told_apart_are_named(text, lines):
     with pytest.raises(version_spans.Ambiguous) as raised:
         version_spans.find("file", text.encode(), ["lib"], "1.4.0")
     assert raised.value.lines == lines
+
+
+@pytest.mark.parametrize(
+    "text", ['[dependencies.other]\nversion = "1.4.0"\n', "RUN pip install six==1.4.0\n"]
+)
+def test_a_dependency_with_the_same_number_is_never_taken_for_want_of_another(text):
+    assert version_spans.find("file", text.encode(), ["lib"], "1.4.0") == []

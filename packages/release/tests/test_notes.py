@@ -52,6 +52,7 @@ def test_the_tag_is_the_evidence_and_the_page_says_the_same(ready):
     [
         ("", "# Changelog\n\n{}"),
         ("# News\n\n## [Unreleased]\n\n## 1.0\n", "# News\n\n## [Unreleased]\n\n{}\n## 1.0\n"),
+        ("# What is new in 1.x, since 0.9\n\n## 1.0\n", "# What is new in 1.x, since 0.9\n\n{}\n## 1.0\n"),
         ("\ufeff## 1.0\r\n", "\ufeff{}\r\n## 1.0\r\n"),
     ],
 )
@@ -74,7 +75,7 @@ def test_the_changelog_is_in_the_release_commit_and_the_page_where_it_is_asked_f
     ("before", "section"),
     [
         ("News\n====\n\nUnreleased\n----------\n\n@1.0\n---\n\nBugs\n^^^^\n", "1.1\n---\nFixes\n^^^^^"),
-        ("====\nNews\n====\n\n@v1.0 (May)\n~~~~~~~~~~\n\n* First\n", "1.1\n~~~\nFixes\n^^^^^"),
+        ("====\nNews\n====\n\n@v1.0 (May)\n~~~~~~~~~~  \n\n* First\n", "1.1\n~~~\nFixes\n^^^^^"),
         ("@*****\n1.0.0\n*****\n", "***\n1.1\n***\nFixes\n~~~~~"),
     ],
 )

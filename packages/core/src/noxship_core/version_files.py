@@ -157,7 +157,10 @@ def sibling_bounds(content: bytes, siblings: Collection[str]) -> list[tuple[str,
 
     A pin with hashes names a published file, and is left out.
     """
-    found = ((package_name(match[1].decode()), *match.span(2)) for match in _REQUIREMENT.finditer(content))
+    found = (
+        (package_name(match[1].decode()), *match.span(2))
+        for match in _REQUIREMENT.finditer(version_spans.by_lines(content))
+    )
     return [entry for entry in found if entry[0] in siblings]
 
 

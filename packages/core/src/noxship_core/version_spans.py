@@ -56,7 +56,7 @@ def find(
 ) -> list[Written]:
     """`packages` and `current`, as other files state it, tell it from others. May raise Ambiguous."""
     # Blanks in place of a byte order mark would be an indent, so it is cut off and added to the offsets.
-    body = content.removeprefix(_BOM)
+    body = by_lines(content.removeprefix(_BOM))
     own = {_key(package) for package in packages}
     found = _in_python(body, own) if name.endswith(".py") else None
     if found is None or (current and all(each.text != current for each in found)) or MARK.encode() in body:
@@ -65,6 +65,11 @@ def find(
     return [
         w._replace(spans=tuple(Span(a + shift, b + shift, part) for a, b, part in w.spans)) for w in found
     ]
+
+
+def by_lines(content: bytes) -> bytes:
+    """For searching: the same length, with `\\n` at the end of every line."""
+    return re.sub(rb"\r(?!\n)", b"\n", content)
 
 
 def replaced(content: bytes, found: Collection[Written], version: str) -> bytes:
@@ -108,7 +113,12 @@ def _in_text(body: bytes, own: Collection[str], current: str | None) -> list[Wri
     candidates = alike or (outermost + others if current else outermost[:1] or others)
     if len(candidates) > 1:
         raise Ambiguous(candidates)
-    return candidates
+    return [each for each in candidates if not _is_of_a_dependency(body, each)]
+
+
+def _is_of_a_dependency(body: bytes, written: Written) -> bool:
+    before = body[: written.spans[0].start].rstrip(b" ")
+    return b"dependenc" in _section(body, written) or before.endswith((b"==", b">=", b"~="))
 
 
 def _mentions(body: bytes, version: str | None, own: Collection[str]) -> Iterator[Written]:
