@@ -125,3 +125,18 @@ def test_packages_side_by_side_find_their_siblings_and_other_folders_by_path(lab
     lab.repo.write({"libs/low/src/low/__init__.py": "ANSWER = 22"})
     assert lab.run("python", "-c", "import far, high, low, mid, near; print(low.ANSWER)") == "22"
     assert {"vendor/near", "vendor/far"} < set(lab.step().inputs)
+
+
+def test_under_uv_lock_every_member_is_editable_whatever_uv_is_told(workspace, monkeypatch):
+    repo = workspace.repo
+    edit(repo, "pyproject.toml", "low = { workspace = true }", "low = { workspace = true, editable = false }")
+    edit(repo, "pyproject.toml", "[tool.noxship]", '[tool.noxship]\nmembers = ["apart"]')
+    project = repo.read("packages/low/pyproject.toml").replace("low", "apart")
+    repo.write({"apart/pyproject.toml": project, "apart/src/apart/__init__.py": ""})
+    subprocess.run([uv(), "lock", "--quiet"], cwd=repo.root, check=True)
+    monkeypatch.setenv("UV_NO_EDITABLE", "1")
+    monkeypatch.setenv("UV_NO_DEV", "1")
+    assert workspace.build() == {}
+    for name in ("low", "high", "apart"):
+        assert "site-packages" not in workspace.value(name, "__file__")
+    assert workspace.value("linter", "VERSION") == "1.0"

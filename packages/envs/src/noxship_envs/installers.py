@@ -19,7 +19,9 @@ _NOT_FOR_UV = (
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME"),
     *("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT"),
     *("UV_PROJECT_ENVIRONMENT", "UV_WORKING_DIR", "UV_LOCKED", "UV_FROZEN", "UV_REQUIRE_HASHES"),
-    *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND"),
+    *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND", "UV_NO_VERIFY_HASHES"),
+    *("UV_NO_EDITABLE", "UV_DEV", "UV_NO_DEV", "UV_NO_GROUP", "UV_NO_DEFAULT_GROUPS", "UV_NO_SOURCES"),
+    *("UV_NO_INSTALL_PROJECT", "UV_NO_INSTALL_WORKSPACE", "UV_NO_INSTALL_LOCAL"),
 )
 HASH_CHECKS = ("--verify-hashes", "--no-require-hashes")
 """A lock's hashes hold whatever the user's settings say, and members and patched wheels have none."""

@@ -56,7 +56,10 @@ class RequirementChecks:
         declared = [*spec.wanted, *spec.sources, *spec.no_deps]
         for owner, group in env.groups:
             entries = owner.pyproject.get("dependency-groups", {}).get(group, [])
-            declared += (entry for entry in entries if isinstance(entry, str))
+            if group not in (
+                setting(owner.pyproject, "tool.uv.dependency-groups") or {}
+            ):  # For some Pythons.
+                declared += (entry for entry in entries if isinstance(entry, str))
         for member in (member for member in env.members if member not in env.editables):
             declared += setting(member.pyproject, "project.dependencies") or []
         own = {*env.project.members, *map(package_name, env.upstreams)}

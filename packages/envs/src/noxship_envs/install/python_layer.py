@@ -12,7 +12,7 @@ from noxship_envs.installers import HASH_CHECKS, Installers
 from noxship_envs.layout import Layout
 from noxship_envs.locking.staleness import damage
 from noxship_envs.metadata import pins
-from noxship_envs.metadata.distributions import wheel_name
+from noxship_envs.metadata.distributions import distributions, source_folder, wheel_name
 from noxship_envs.metadata.pins import Pin
 from noxship_envs.spec import uv
 from noxship_envs.spec.python import requirements, tools
@@ -76,7 +76,13 @@ class PythonLayer:
         options = [f"--no-install-package={name}" for name in sorted(locked - {pin.name for pin in wanted})]
         options += [*self._selection(), *_reinstall(again), *_bytecode()]
         env = {"UV_PROJECT_ENVIRONMENT": str(self.layout.venv)}
-        self.installers.uv(_DOING, "sync", f"--python={self.layout.python}", *options, env=env)
+        self.installers.uv(_DOING, "sync", "--editable", f"--python={self.layout.python}", *options, env=env)
+        # uv.lock knows the members that `[tool.noxship]` lists at most as somebody's requirement.
+        installed = set(map(source_folder, distributions([self.layout.site]).values()))
+        folders = (self.installers.root / member.path for member in self.declaration.editables)
+        for folder in folders if "members" in self.declaration.project.config else ():
+            if folder.resolve() not in installed:
+                self._pip("install", "--no-deps", "--editable", folder)
         if unlocked := [name for name in tools(self.declaration) if name not in (*present, *locked)]:
             self._pip("install", *unlocked)
 
