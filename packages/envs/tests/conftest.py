@@ -8,7 +8,10 @@ import os
 import subprocess
 import tarfile
 import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import msgspec
 import pytest
@@ -188,3 +191,26 @@ def lab(repo, index, tmp_path):
 @pytest.fixture
 def sources():
     return source_files
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves the folder `mirror` to those who know `hunter2`. It gives the host and the port."""
+    logins = [f"Basic {base64.b64encode(login).decode()}" for login in (b"me:hunter2", b"hunter2:")]
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            in_url = self.path.startswith("/t/hunter2/") or self.path.endswith("?token=hunter2")
+            if not (in_url or self.headers["Authorization"] in logins):
+                return self.send_error(401)
+            self.path = self.path.removeprefix("/t/hunter2")
+            return super().send_head()
+
+        def log_message(self, *arguments):
+            pass
+
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "mirror")) as server:
+        Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()

@@ -7,11 +7,7 @@ import shlex
 import shutil
 import sys
 import tarfile
-from base64 import b64encode
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from threading import Thread
 
 import pytest
 
@@ -114,47 +110,25 @@ def test_conda_may_not_bring_a_patched_upstream(lab, channel):
         lab.declare('channels = ["forge"]\nconda = ["trainer"]\nupstreams = ["trainer"]').lock()
 
 
-@pytest.fixture
-def server(channel, monkeypatch):
-    """Serves the channel to those who give the token or the password."""
-
-    class Handler(SimpleHTTPRequestHandler):
-        def send_head(self):
-            password = self.headers["Authorization"] == f"Basic {b64encode(b'me:hunter2').decode()}"
-            if not (password or self.path.startswith("/t/hunter2/")):
-                return self.send_error(401)
-            self.path = self.path.removeprefix("/t/hunter2")
-            return super().send_head()
-
-        def log_message(self, *arguments):
-            pass
-
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.delenv("CONDA_CHANNEL_ALIAS")
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(Handler, directory=channel.folder.parents[1])
-    ) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
 @pytest.mark.parametrize("address", ["http://me:${SECRET}@HOST", "http://HOST/t/$SECRET"])
 @pytest.mark.parametrize("in_condarc", [False, True])
-def test_a_channel_with_a_secret_locks_and_keeps_it(lab, server, tmp_path, monkeypatch, address, in_condarc):
+def test_a_channel_with_a_secret_locks_and_keeps_it(
+    lab, channel, server, tmp_path, monkeypatch, address, in_condarc
+):
+    monkeypatch.delenv("CONDA_CHANNEL_ALIAS")
     monkeypatch.setenv("SECRET", "hunter2")
     address = address.replace("HOST", server)
     if in_condarc:
         monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg"))
         (tmp_path / "xdg/conda/condarc.d").mkdir(parents=True)
         (tmp_path / "xdg/conda/condarc.d/mirror.yml").write_text(f"channel_alias: {address}")
-    channel = "forge" if in_condarc else f"{address}/forge"
-    assert lab.declare(f'channels = ["{channel}"]\nconda = ["python"]').lock().build() == {}
+    named = "forge" if in_condarc else f"{address}/forge"
+    assert lab.declare(f'channels = ["{named}"]\nconda = ["python"]').lock().build() == {}
     assert "\nforge/noarch/python-" in lab.repo.read("locks/lab.conda.txt")
     files = [*(lab.repo.root / ".nox").rglob("*"), *(lab.repo.root / "locks").iterdir()]
     assert not [file for file in files if file.is_file() and b"hunter2" in file.read_bytes()]
 
-    lab.declare(f'channels = ["{channel}"]\nconda = ["nothing"]')
+    lab.declare(f'channels = ["{named}"]\nconda = ["nothing"]')
     for secret in ("hunter2", "hunter2-expired"):
         monkeypatch.setenv("SECRET", secret)
         with pytest.raises(UserError) as error:

@@ -109,6 +109,7 @@ def test_the_users_mirrors_move_a_channel_and_not_its_name(tmp_path, monkeypatch
     with pytest.raises(UserError, match="not a conda configuration") as error:
         Condarc.load()
     assert "hunter2" not in str(error.value)
+    assert error.value.place.endswith(".condarc:1")
 
 
 def test_a_damaged_conda_lock_is_refused_at_its_line(tmp_path):

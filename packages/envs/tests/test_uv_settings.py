@@ -1,6 +1,7 @@
 """What works under uv works here."""
 
 import hashlib
+import shutil
 import subprocess
 
 import pytest
@@ -151,8 +152,23 @@ def test_when_uv_refuses_its_reason_is_shown_and_the_lock_is_not_called_stale(la
         assert "nox -s lock" not in str(error.value)
 
 
-def test_a_password_in_a_requirements_file_stays_there(lab):
-    lab.repo.write({"reqs.txt": "--no-index\n--extra-index-url http://me:hunter2@127.0.0.1:9/simple\n"})
-    assert lab.declare('requirements = ["-r reqs.txt"]\nexcludes = ["pytest"]').lock().build() == {}
-    files = [*(lab.repo.root / ".nox").rglob("*"), *(lab.repo.root / "locks").iterdir()]
-    assert not [file for file in files if file.is_file() and b"hunter2" in file.read_bytes()]
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "--extra-index-url http://me:hunter2@HOST/\nalpha",
+        "alpha @ http://me:hunter2@HOST/WHEEL",
+        "alpha @ http://hunter2@HOST/WHEEL",
+        "alpha @ http://HOST/WHEEL?token=hunter2",
+    ],
+)
+def test_a_secret_in_a_requirements_file_works_and_stays_there(lab, make_index, server, tmp_path, lines):
+    wheel = make_index("mirror").add("alpha", "1.0")
+    (wheel.parents[1] / "pytest").symlink_to(tmp_path / "index/pytest")
+    lab.repo.write({"reqs.txt": lines.replace("HOST", server).replace("WHEEL", f"alpha/{wheel.name}")})
+    lab.declare('requirements = ["-r reqs.txt"]').lock()
+    shutil.rmtree(tmp_path / "uv")
+    assert lab.build() == {}
+    files = [*(lab.repo.root / ".nox/noxship/logs").iterdir(), *(lab.repo.root / "locks").iterdir()]
+    files += (file for file in lab.folder.iterdir() if file.is_file())
+    assert not [file for file in files if b"hunter2" in file.read_bytes()]
+    assert "hunter2" not in repr(lab.result)

@@ -35,6 +35,10 @@ _EXPLANATIONS = {
         "a download does not have the hash that the lock holds",
         "Check the mirror. If the package was published anew, delete its entry and renew the lock.",
     ),
+    r"401 Unauthorized|403 Forbidden|Authentication failed": (
+        "a server refused the credentials, or was given none",
+        "Check the token or the password for the address above.",
+    ),
     r"error sending request|HTTP status \w+ error|Git operation failed|[Nn]etwork (conn|was dis)": (
         "an index, a channel or a repository cannot be reached",
         "Check the network, and your mirror, proxy and certificate settings.",

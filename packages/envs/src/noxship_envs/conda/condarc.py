@@ -25,12 +25,17 @@ class Condarc(Struct):
         settings: dict[str, object] = {}
         for path in _files():
             try:
-                document = dict(yaml.safe_load(read_text(path)) or {})
+                document = msgspec.convert(yaml.safe_load(read_text(path)) or {}, dict[str, object])
                 stated = {key: _expanded(value) for key, value in document.items() if value}
                 msgspec.convert(stated, cls)
-            except (yaml.YAMLError, ValueError, TypeError):
-                # The parser's message would quote the file, which may hold a password.
-                raise UserError(path, "is not a conda configuration", "Fix it, or move it away.") from None
+            except (yaml.YAMLError, ValueError) as error:
+                # The parser's whole message would quote the file, which may hold a password.
+                mark = getattr(error, "problem_mark", None)
+                why = "its YAML is not valid" if isinstance(error, yaml.YAMLError) else error
+                place = f"{path}:{mark.line + 1}" if mark else path
+                raise UserError(
+                    place, f"is not a conda configuration: {why}", "Fix it, or move it away."
+                ) from None
             for key, value in stated.items():  # conda merges its tables key by key.
                 earlier = settings.get(key)
                 settings[key] = (

@@ -11,6 +11,7 @@ from noxship_envs.declaration import Declaration
 from noxship_envs.installers import HASH_CHECKS, Installers
 from noxship_envs.layout import Layout
 from noxship_envs.locking.staleness import damage
+from noxship_envs.locking.urls import with_secrets
 from noxship_envs.metadata import pins
 from noxship_envs.metadata.distributions import distributions, source_folder, wheel_name
 from noxship_envs.metadata.pins import Pin
@@ -63,7 +64,7 @@ class PythonLayer:
 
     def _sync_pins(self, wanted: list[Pin], wheels: Collection[Path], again: set[str]) -> None:
         declaration = self.declaration
-        lines = [*requirements(declaration).options, *map(str, wanted)]
+        lines = [*requirements(declaration).options, *(with_secrets(pin, declaration) for pin in wanted)]
         lines += [f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in wheels]
         lines += [f"-e {(self.installers.root / member.path).as_uri()}" for member in declaration.editables]
         with TemporaryDirectory(prefix="noxship-") as scratch:  # An index's URL may hold a password.

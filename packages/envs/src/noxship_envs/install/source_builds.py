@@ -24,6 +24,7 @@ from noxship_envs.install import activation, build_reads
 from noxship_envs.install.interpreter import Interpreter
 from noxship_envs.installers import HASH_CHECKS, Installers
 from noxship_envs.layout import Layout
+from noxship_envs.locking.urls import with_secrets
 from noxship_envs.metadata import upstreams
 from noxship_envs.metadata.distributions import HEADERS, recorded
 from noxship_envs.metadata.pins import Pin
@@ -163,7 +164,7 @@ class SourceBuilds:
         # uv leaves the wheel that it builds for an install only in its cache, so it gets an empty one.
         apart = [f"--cache-dir={work}/cache", f"--target={work}/target", *HASH_CHECKS]
         if isinstance(source, Pin):
-            lines = [*requirements(self.declaration).options, str(source)]
+            lines = [*requirements(self.declaration).options, with_secrets(source, self.declaration)]
             (file := work / "source.txt").write_text("\n".join(lines), encoding="utf-8")
             indexes = uv.indexes_to_install(self.declaration, [source], work)
             return ["pip", "sync", *apart, f"--no-binary={source.name}", file, indexes]

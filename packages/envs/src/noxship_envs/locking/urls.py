@@ -6,14 +6,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
+from noxship_core.errors import redact
 from noxship_core.files import digest
+from noxship_envs.declaration import Declaration
 from noxship_envs.metadata.pins import Pin
 from noxship_envs.spec.paths import PathSource
+from noxship_envs.spec.python import python_spec
 
 _GIT_URL = re.compile(r"(git\+\w+://[^/\s]*/[^@#\s]*)(?:@([^#\s]+))?")
 _PATH = re.compile(r"^(-e |[\w.-]+ @ |)((?:file://|[./]).*?|(?<=-e )[^:]+?|^[^-=@:;][^=@:;]*?)(?= ;|$)")
 """uv writes a folder in the project as a bare `lib`, which it would then look for on an index."""
-_PASSWORD = re.compile(r"(?<=://)[^/@$]*:[^/@$]*@")
+_URL = re.compile(r"""(\w+://)([^/@\s"']*@)?([^@?#\s"']+)(\?[^#\s"']*)?""")
+"""The scheme, the user, the host with the path, and the query."""
 
 
 def commits(declared: Iterable[str], found: Iterable[Pin]) -> dict[str, str]:
@@ -49,8 +53,34 @@ def anchored(pin: Pin, sources: Iterable[PathSource]) -> Pin:
 
 
 def portable(pin: Pin, root: Path) -> Pin:
-    """Fit to be committed: with no password in it, and not the checkout's path."""
-    requirement = _PASSWORD.sub("", pin.requirement)
+    """Fit to be committed: with no password or token in it, and not the checkout's path."""
+    requirement = _URL.sub(_without_secrets, pin.requirement)
     if (path := local_path(pin, root)) and path.is_relative_to(root):
         requirement = _PATH.sub(lambda found: f"{found[1]}./{path.relative_to(root)}", requirement)
     return Pin(requirement, pin.hashes, pin.via)
+
+
+def with_secrets(pin: Pin, declaration: Declaration) -> str:
+    """A pin's text with what `portable` took out, from where the user wrote it."""
+    if "://" not in pin.requirement:
+        return str(pin)
+    spec, documents = python_spec(declaration), [owner.pyproject for owner in declaration.owners]
+    written = _URL.finditer(str([spec.wanted, spec.constraints, documents]))
+    secrets = {_plain(url): url for url in written if _without_secrets(url) != url[0]}
+
+    def restore(url: re.Match[str]) -> str:
+        given = secrets.get(_plain(url), url)
+        return f"{url[1]}{given[2] or ''}{url[3]}{given[4] or ''}"
+
+    return str(Pin(_URL.sub(restore, pin.requirement), pin.hashes))
+
+
+def _plain(url: re.Match[str]) -> str:
+    return url[3].removesuffix(".git").rstrip("/")
+
+
+def _without_secrets(url: re.Match[str]) -> str:
+    """Over HTTP a lone user name is a token. A `${VARIABLE}` is no secret itself."""
+    scheme, user, place, query = url.groups("")
+    is_public = "$" in user or (":" not in user and not scheme.startswith("http"))
+    return scheme + user * is_public + place + query * ("$" in query or redact(query) == query)

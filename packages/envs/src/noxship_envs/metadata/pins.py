@@ -41,7 +41,7 @@ def parse(text: str) -> list[Pin]:
         if line[:1].strip() not in ("", "#"):
             requirement, *hashes = (part.strip() for part in line.split(" --hash="))
             pins.append(Pin(requirement, hashes))
-        elif pins and (note := re.match(r"\s+#(?: via |   )(.+)", line)):
+        elif pins and (note := re.match(r"\s+#(?: via |   )(.+)", line.rstrip())):
             pins[-1].via = sorted({*pins[-1].via, *_askers(note[1])})
     return pins
 
