@@ -7,7 +7,7 @@ from typing import NamedTuple
 from noxship_core import Finding, Project
 from noxship_core.files import digest
 from noxship_core.findings import sized
-from noxship_core.wording import counted, listing
+from noxship_core.wording import counted, listed, listing
 from noxship_parity import patterns
 from noxship_parity.cases import Case
 from noxship_parity.verdicts import NOT_FINITE, Comparison, Verdict
@@ -99,8 +99,7 @@ class Diagnosis:
             return Finding(id, place, message, fix, "\n".join(filter(None, lines)), waivable=False)
         names, ran = _arrangements(failed), counted(len(_arrangements(self._ran)), self._noun)
         message = f"{what} in {len(names)} of {ran}{patterns.describe(failed, self._ran)}"
-        more = f" and {len(names) - 32} more" if len(names) > 32 else ""
-        lines.append(f"{self._noun.capitalize()}s: {' '.join(names[:32])}{more}")
+        lines.append(f"{self._noun.capitalize()}s: {listed(names, 5)}")
         fix = fix or f"Rerun the smallest with `{rerun}`."
         return Finding(
             id, place, message, fix, "\n".join(filter(None, lines)), waivable=kind != "incomparable"

@@ -9,7 +9,7 @@ from noxship_core.sections import Cell, Section
 from noxship_parity.verdicts import Comparison, Verdict
 
 COLUMNS = 96
-KEY = "Relative error against one rank: under 1% of the tolerance, under 10%, or within it. Red is a fault."
+KEY = "Error against one rank. The blues are under 1%, 10% and 100% of the tolerance. Red is a fault."
 
 
 def page(name: str, summary: str, findings: Sequence[Finding], verdicts: Sequence[Verdict]) -> str:
