@@ -96,6 +96,7 @@ def test_combinations_agree_with_brute_force_and_names_read_back():
         ('ranks = [2]\nswitches = { resume = ["a"] }', "as a list"),
         ('ranks = [2]\nswitches = ["resum"]', "resume, packing, not `resum`"),
         ('ranks = [2]\ncover = "some"', "cover"),
+        (f"ranks = {list(range(2, 200))}\ncover = 'pairs'", "204 values to pair, and the limit is 160"),
         ('layouts = ["tp999999-dp999999"]', "999,998,000,001 ranks, and the limit is 512"),
         (f"ranks = {MANY}\nsizes = {{ tp = {MANY}, pp = {MANY}, ep = {MANY} }}", "100,000,000 choices"),
         (

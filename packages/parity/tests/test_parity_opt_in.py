@@ -171,3 +171,11 @@ def test_an_interrupt_cancels_running_and_waiting_jobs(checked):
     while queue() and time.monotonic() < deadline:
         time.sleep(0.5)
     assert (before, queue()) == (["2"] * 3, [])
+
+
+@pytest.mark.slurm
+@pytest.mark.parametrize("launch", ["srun", "torchrun"])
+def test_an_unchanged_script_spans_two_nodes(checked, launch):
+    shutil.copytree(Path(__file__).with_name("trainers"), checked.repo.root, dirs_exist_ok=True)
+    on_slurm(checked, 'script = ["ddp.py"]\nranks = [4]', f', launch = "{launch}"')
+    assert passes(checked) == "1 layout on cpu (gloo, Slurm)"

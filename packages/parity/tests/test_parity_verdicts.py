@@ -14,6 +14,7 @@ from noxship_parity.matrix import Matrix
 from noxship_parity.measurements import Report, Shard, covered, relative_error
 from noxship_parity.report import heat_maps, page
 from noxship_parity.verdicts import Comparison, Verdict, judge
+from noxship_parity.worker.records import Activation
 
 SIZES = {"tp": (1, 2, 4), "pp": (1, 2, 4), "cp": (1, 2, 4)}
 CHECK = Check(cpu_env="cpu", ranks=(8, 4, 2), sizes=SIZES, variants={"loss": ("per-sample", "per-token")})
@@ -97,6 +98,66 @@ def test_a_misspelt_metric_cannot_switch_its_check_off():
     assert found == {"entropi": "not reported", "los": "not reported"}
 
 
+def recorded(gradients, updates=(), outputs=None):
+    """One rank's report. A tensor is (name, step, norm, distance), and an output its mean square."""
+    shards = (
+        [Shard(n, (4,), (0,), (4,), norm, d, norm, step) for n, step, norm, d in some]
+        for some in (gradients, updates)
+    )
+    activations = [Activation(name, 0, square * 8, 8) for name, square in (outputs or {}).items()]
+    return Report({}, *shards, outputs=activations)
+
+
+def judged(report, baseline):
+    return judge(Check(cpu_env="cpu", ranks=(2,)), Case(Layout.of(dp=2), {}, Path()), [report], baseline)
+
+
+def test_only_the_first_stage_that_is_wrong_is_reported():
+    def report(*errors):
+        return recorded(
+            [("w", 1, 1, errors[0]), ("w", 2, 1, errors[2])], [("w", 1, 1, errors[1]), ("w", 2, 1, errors[3])]
+        )
+
+    def wrong(*errors):
+        found = judged(report(*errors), report(0, 0, 0, 0)).comparisons.items()
+        return [f"{kind} {name}" for kind, some in found for name, c in some.items() if c.fault]
+
+    assert wrong(0, 0.01, 0, 0.01) == []
+    assert wrong(1, 1, 1, 1) == ["gradients w"]
+    assert wrong(0, 1, 1, 1) == ["updates w"]
+    assert wrong(0, 0, 1, 1) == ["gradients w (step 2)"]
+    assert wrong(0, 0, 0, 1) == ["updates w (step 2)"]
+
+
+@pytest.mark.parametrize(
+    ("norm", "distance", "state"), [(0, 0, "passed"), (1e-8, 1e-8, "passed"), (1e-4, 1e-4, "failed")]
+)
+def test_a_gradient_that_is_zero_by_right_may_hold_only_rounding(norm, distance, state):
+    baseline = recorded([("w", 1, 1, 0), ("bias", 1, norm, 0)])
+    assert judged(recorded([("w", 1, 1, 0), ("bias", 1, norm, distance)]), baseline).state == state
+
+
+@pytest.mark.parametrize(
+    ("outputs", "origin"),
+    [
+        ({"b": 2, "c": 2}, "first module whose output differs is b."),
+        ({"c": math.nan}, "first module whose output differs is c."),
+        ({}, "first module whose gradient differs is b."),
+        ({"a": 0.5}, "first module whose gradient differs is b."),
+    ],
+)
+def test_the_first_module_that_differs_is_named(repo, outputs, origin):
+    honest = dict.fromkeys("abc", 1)
+    baseline = recorded(
+        [("a.weight", 1, 1, 0), ("b.norm.weight", 1, 1, 0), ("c.weight", 1, 1, 0)], (), honest
+    )
+    report = recorded(
+        [("a.weight", 1, 1, 1), ("b.norm.weight", 1, 1, 1), ("c.weight", 1, 1, 0)], (), honest | outputs
+    )
+    (finding,) = Diagnosis(repo.project(), "toy", [judged(report, baseline)]).findings()
+    assert origin in finding.detail
+
+
 def verdicts(fails, name="norm.weight"):
     cases = [Case(layout, v, Path()) for layout in [BASELINE, *CHECK.matrix] for v in CHECK.combinations]
     good, bad = Comparison(1e-6, 1e-4), Comparison(0.5, 1e-4, "off by 50%")
@@ -134,6 +195,20 @@ def test_a_failure_names_what_the_layouts_share_and_the_smallest(repo, fails, pa
     assert "fine" not in finding.detail
 
 
+def test_faults_of_two_dimensions_are_two_findings(repo):
+    pairs = zip(
+        verdicts(lambda c: c.layout.sizes["tp"] > 1),
+        verdicts(lambda c: c.layout.sizes["pp"] > 1, "tied"),
+        strict=True,
+    )
+    both = [Verdict(one.case, one.gradients | other.gradients) for one, other in pairs]
+    findings = Diagnosis(repo.project(), "toy", both).findings()
+    assert [(f.detail.split()[0], f.message.partition(": ")[2]) for f in findings] == [
+        ("tied", "exactly those with pp > 1"),
+        ("norm.weight", "exactly those with tp > 1"),
+    ]
+
+
 def test_a_waiver_does_not_cover_a_wider_failure(repo):
     def id_of(fails):
         return Diagnosis(repo.project(), "toy", verdicts(fails)).findings()[0].id
@@ -169,8 +244,8 @@ def test_a_workload_may_not_skip_its_baseline(repo):
 
 
 def test_the_page_marks_each_failing_cell_escapes_names_and_loads_nothing(repo):
-    judged = verdicts(lambda case: case.layout.sizes["tp"] > 1, name='<script src="x">')
-    html = page("toy", "summary", Diagnosis(repo.project(), "toy", judged).findings(), judged)
+    marked = verdicts(lambda case: case.layout.sizes["tp"] > 1, name='<script src="x">')
+    html = page("toy", "summary", Diagnosis(repo.project(), "toy", marked).findings(), marked)
     assert html.count('<td class="failed') == 14 * 2
     assert html.count(" heat") == 32 * 2 * 2
     assert "&lt;script src=&quot;x&quot;&gt;" in html

@@ -30,6 +30,8 @@ MOST_CHOICES = 20_000
 MOST_LAYOUTS = 1_000
 MOST_VARIANTS = 256
 MOST_SWITCHES = 32
+MOST_VALUES = 160
+"""Of all sizes, variants and switches together, in a plan by pairs."""
 MOST_RUNS = 10_000
 MOST_RANKS = {"local": 512, "slurm": 65_536}
 
@@ -221,7 +223,11 @@ class Check(Table):
             )
         _limit("`ranks`, `sizes` and `layouts` give {} layouts", len(matrix), MOST_LAYOUTS)
         _limit(f"{matrix[0]} has {{}} ranks", matrix[0].ranks, MOST_RANKS[self.launcher])
-        if self.cover == "all":
+        if self.cover == "pairs":
+            sizes = {size for layout in matrix for size in layout.sizes.items()}
+            values = len(sizes) + sum(map(len, self.variants.values())) + 2 * len(self.switch_names)
+            _limit("the layouts, `variants` and `switches` have {} values to pair", values, MOST_VALUES)
+        else:
             runs = len(matrix) * variants * 2 ** len(self.switch_names)
             _limit(
                 'without `cover = "pairs"`, the layouts, `variants` and `switches` make {} runs',

@@ -25,6 +25,8 @@ ROUNDS = 6
 """How often pairs that are still unchecked are planned anew. The tag lists any that remain."""
 FEATURES = 3
 """A fault that needs more features than this at once is reported in the case that showed it."""
+SUSPECTS = 128
+"""So is one that would take more cases than this, at once, to narrow down."""
 
 
 class Matrix:
@@ -87,7 +89,7 @@ class Matrix:
                 for features in combinations(case.features, count)
                 if not any(o.variant == case.variant and {*features} <= {*o.features} for o in passed)
             )
-            if suspects:
+            if 0 < len(suspects) <= SUSPECTS:
                 self._run.log.progress("narrowing the failures down")
                 self.verdicts(list(suspects))
                 causes += [case for case in suspects if self._verdicts[case].state == "failed"]

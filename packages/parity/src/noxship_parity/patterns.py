@@ -1,5 +1,6 @@
 """What the failing cases have in common, and whether they fall into separate faults."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
@@ -7,6 +8,7 @@ from noxship_parity.cases import Case
 
 LONGEST = 4
 """The most features and variants that one explanation names."""
+MOST_GUESSES = 2_000
 
 
 def separate(failed: Mapping[Case, set[str]], passed: Sequence[Case], *, isolated: bool) -> list[list[Case]]:
@@ -21,7 +23,9 @@ def separate(failed: Mapping[Case, set[str]], passed: Sequence[Case], *, isolate
     for case in sorted(failed, key=lambda case: (len(case.features), case.size)):
         if case in explained:
             continue
-        some = (set(c) for n in range(LONGEST + 1) for c in combinations([*case.features, *case.choices], n))
+        own = [*case.features, *case.choices]
+        counts = (n for n in range(LONGEST + 1) if math.comb(len(own), n) <= MOST_GUESSES)
+        some = (set(each) for n in counts for each in combinations(own, n))
         clear = [each for each in some if not any(each <= traits[other] for other in passed)]
         if not clear and not isolated:
             return [list(failed)]
