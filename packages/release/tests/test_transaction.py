@@ -226,3 +226,10 @@ def test_pushing_again_after_the_remote_went_on_is_no_failure(ready, origin, mak
     other.git("push")
     assert "pushed to origin" in ready.release(push=True)[0].summary
     assert ready.repo.git("ls-remote", "origin", "main").startswith(later)
+
+
+def test_a_hook_that_lint_skips_is_skipped_in_the_release_commit_too(ready):
+    parent = ready.repo.configure("[tool.noxship.lint]\nskip = { branch = 'Made on main' }").commit()
+    ready.hook("pre-commit", 'test "$SKIP" = branch')
+    ready.release()
+    assert_released(ready.repo, parent)
