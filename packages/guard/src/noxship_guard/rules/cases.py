@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from itertools import product
 
 from noxship_guard.syntax.changes import Change, Weakening
-from noxship_guard.syntax.code import Scope, callee, words
+from noxship_guard.syntax.code import Scope
+from noxship_guard.syntax.nodes import callee, words
 from noxship_guard.syntax.tables import Table, row_text, tables_of
 
 

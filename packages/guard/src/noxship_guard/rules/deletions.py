@@ -7,7 +7,8 @@ from fnmatch import fnmatch
 
 from noxship_core.demands import Tests
 from noxship_guard.syntax.changes import Change, Weakening
-from noxship_guard.syntax.code import TEST_FILE, Code, Module, Scope, words
+from noxship_guard.syntax.code import TEST_FILE, Code, Module, Scope
+from noxship_guard.syntax.nodes import words
 
 Runs = Callable[[str], list[Tests]]
 """The steps of the release that run a file."""

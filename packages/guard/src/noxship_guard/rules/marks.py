@@ -6,7 +6,8 @@ from itertools import product
 
 from noxship_core.demands import Tests
 from noxship_guard.syntax.changes import Change, Weakening
-from noxship_guard.syntax.code import Scope, dotted_name
+from noxship_guard.syntax.code import Scope
+from noxship_guard.syntax.nodes import dotted_name
 
 _MOST_WORDS = 10
 

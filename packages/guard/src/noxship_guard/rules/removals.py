@@ -6,7 +6,8 @@ import re
 from noxship_guard.rules.strictness import is_count, is_whole
 from noxship_guard.syntax.changes import Change
 from noxship_guard.syntax.checks import Check, Kind
-from noxship_guard.syntax.code import Scope, expressions, is_assertion, words
+from noxship_guard.syntax.code import Scope
+from noxship_guard.syntax.nodes import expressions, is_assertion, words
 
 _SAYS_NOTHING = {"self", "cls", "args", "config", "len", "all", "any", "sum", "abs", "torch", "np"}
 _SUPPORT = re.compile(r"support|compatib|implemented", re.IGNORECASE)

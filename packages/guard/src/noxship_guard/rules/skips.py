@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from noxship_guard.syntax.changes import Change, Weakening, overlap
-from noxship_guard.syntax.code import Module, Scope, callee, dotted_name, expressions, words
+from noxship_guard.syntax.code import Module, Scope
+from noxship_guard.syntax.nodes import callee, dotted_name, expressions, words
 from noxship_guard.syntax.tables import column_values, gained_cases, marks_by_row
 
 _CONDITIONAL = ("skipif", "skipIf", "skipUnless", "xfail")

@@ -3,8 +3,8 @@
 import re
 
 from noxship_guard.syntax.checks import Check, Kind
-from noxship_guard.syntax.code import words
 from noxship_guard.syntax.constants import Number
+from noxship_guard.syntax.nodes import words
 
 _COUNT = re.compile(r"\b(len|numel|size|shape|ndim|dim)\b|(\b|_)(num|size|count|rank)(\b|_)|%")
 

@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from noxship_guard.rules.skips import conditions_in
-from noxship_guard.syntax.code import Code, Scope, callee, dotted_name
+from noxship_guard.syntax.code import Code, Scope
+from noxship_guard.syntax.nodes import callee, dotted_name
 
 _OPERATORS: dict[type[ast.cmpop], Callable[[Any, Any], object]] = {
     ast.Eq: operator.eq,

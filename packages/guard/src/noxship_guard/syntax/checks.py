@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
-from noxship_guard.syntax.code import Scope, callee
+from noxship_guard.syntax.code import Scope
 from noxship_guard.syntax.constants import ZERO, Number, Origin, evaluate
+from noxship_guard.syntax.nodes import callee
 from noxship_guard.syntax.tolerances import closeness, from_digits, named_tolerances
 
 

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
-from noxship_guard.syntax.code import Scope, callee, dotted_name
+from noxship_guard.syntax.code import Scope
+from noxship_guard.syntax.nodes import callee, dotted_name
 
 _OPERATORS: dict[type[ast.operator], Callable[[float, float], float]] = {
     ast.Add: operator.add,

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from noxship_guard.syntax.code import TEST_FILE, Scope, callee, dotted_name, words
+from noxship_guard.syntax.code import TEST_FILE, Scope
+from noxship_guard.syntax.nodes import callee, dotted_name, words
 
 _MOST_STEPS = 4
 _MOST_ROWS = 10_000

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from noxship_guard.syntax.code import Module, Scope, callee, dotted_name, expressions, words
+from noxship_guard.syntax.code import Module, Scope
 from noxship_guard.syntax.constants import ZERO, Number, evaluate
+from noxship_guard.syntax.nodes import callee, dotted_name, expressions, words
 from noxship_guard.syntax.tables import parametrized
 
 
