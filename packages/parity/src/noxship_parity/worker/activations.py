@@ -15,7 +15,7 @@ Sums = dict[str, list[tuple[int, torch.Tensor]]]
 
 class Activations:
     def __init__(self, *, notice_random: bool) -> None:
-        self.names: dict[torch.nn.Module, str] = WeakIdKeyDictionary()
+        self.names: dict[torch.nn.Module, str | None] = WeakIdKeyDictionary()
         self.inputs: Sums = {}
         self.outputs: Sums = {}
         self.random: str | None = None

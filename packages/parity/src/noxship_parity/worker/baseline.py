@@ -18,6 +18,8 @@ from .records import CaseSpec, Shard
 
 CHUNK = 1 << 21
 """Elements in memory at once."""
+SMALL = 1 << 19
+"""A tensor up to this size is handled on the CPU. On a shared GPU, each kernel waits for its rank's turn."""
 
 
 class TensorFile:
@@ -63,6 +65,11 @@ def chunks(block: Block) -> Iterator[Block]:
             yield replace(block, values=values, offset=(block.offset[0] + number * rows, *block.offset[1:]))
 
 
+def to_read(block: Block) -> Iterator[Block]:
+    """Its chunks, which need not be views."""
+    return chunks(replace(block, values=block.values.cpu()) if math.prod(block.shape) <= SMALL else block)
+
+
 class Baseline:
     """The baseline's rank writes what it measures. Every other rank reads."""
 
@@ -80,7 +87,7 @@ class Baseline:
         An element is left out if the baseline's gradient for it is below `floor`, which only it need know.
         """
         key, norms = f"{kind} {step} {block.name}", []
-        for part in chunks(block) if parts is None else parts:
+        for part in to_read(block) if parts is None else parts:
             values = part.values.float() if part.scale == 1 else part.values.float() * part.scale
             expected = values if self.writes else self._tensors.read(key, part)
             expected = torch.zeros_like(values) if expected is None else expected

@@ -16,7 +16,7 @@ import torch
 from . import seeding
 from .activations import Activations, totals
 from .adapters.protocol import Block, Model
-from .baseline import Baseline, TensorFile, chunks
+from .baseline import Baseline, TensorFile, to_read
 from .records import CaseSpec, JobSpec, Report
 
 NOISE = 1e-3
@@ -144,7 +144,7 @@ class _WeightsBefore:
 
     def __init__(self, disk: TensorFile, blocks: Iterable[Block]) -> None:
         self._disk, self._kept, elements = disk, deque[torch.Tensor | str](), 0
-        for part in (part for block in blocks for part in chunks(block)):
+        for part in (part for block in blocks for part in to_read(block)):
             elements += part.values.numel()
             if elements <= IN_MEMORY or part.values.dtype == torch.float64:  # The file holds float32.
                 self._kept.append(part.values.clone())
@@ -153,7 +153,7 @@ class _WeightsBefore:
                 disk.write(str(elements), Block.whole("", part.values))
 
     def updates(self, block: Block) -> Iterator[Block]:
-        for part in chunks(block):
+        for part in to_read(block):
             kept = self._kept.popleft()
             old: torch.Tensor = (
                 self._disk.read(kept, Block.whole("", part.values)) if isinstance(kept, str) else kept

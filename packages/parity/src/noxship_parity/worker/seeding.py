@@ -7,7 +7,7 @@ import zlib
 import torch
 
 from .adapters.protocol import Block
-from .baseline import chunks
+from .baseline import SMALL, chunks
 
 TABLE = 1 << 18
 
@@ -17,7 +17,7 @@ def seed(block: Block) -> None:
     if not block.values.is_floating_point():
         return
     generator = torch.Generator().manual_seed(zlib.crc32(block.name.encode()))
-    device = block.values.device
+    device = torch.device("cpu") if math.prod(block.shape) <= SMALL else block.values.device
     keys = [
         torch.randint(TABLE, (n,), generator=generator, device="cpu").to(device) for n in block.shape or [1]
     ]

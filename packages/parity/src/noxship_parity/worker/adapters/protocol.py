@@ -32,8 +32,11 @@ class Block:
 class Model(Protocol):
     """What one optimizer trains, as this rank holds it. Yield blocks one by one, and replicas too."""
 
-    def modules(self) -> Iterable[tuple[str, torch.nn.Module]]:
-        """Under their names in the one-rank model. A module named "" is one whose arguments are the batch."""
+    def modules(self) -> Iterable[tuple[str | None, torch.nn.Module]]:
+        """Under their names in the one-rank model. A module named "" is one whose arguments are the batch.
+
+        One named None belongs to the model, but its output is not compared.
+        """
 
     def weights(self) -> Iterable[Block]:
         """Views of all that the forward pass uses, frozen or not. The recorder seeds them in place."""

@@ -23,6 +23,9 @@ from .protocol import Block
 
 Named = list[tuple[str, torch.Tensor]]
 
+PLACED: dict[torch.Tensor, Callable[[torch.Tensor], Iterable[Block]]] = WeakIdKeyDictionary()
+"""For a parameter that another adapter has named: the blocks of it, or of a tensor of its shape."""
+
 
 @dataclass
 class Parameters:
@@ -43,8 +46,11 @@ class Parameters:
 
     def gradients(self) -> Iterator[Block]:
         for name, parameter in self.named + self.untrained:
-            if (gradient := parameter.grad) is not None:
-                for block in _blocks(name, gradient.to_dense() if gradient.is_sparse else gradient):
+            gradient = getattr(parameter, "main_grad", None) if parameter.grad is None else parameter.grad
+            if gradient is not None:
+                for block in _blocks(
+                    name, parameter, gradient.to_dense() if gradient.is_sparse else gradient
+                ):
                     yield replace(block, scale=self.scales.get(name, 1))
             else:  # Whether an unused parameter has zeros or no gradient depends on the wrapper.
                 for block in _blocks(name, parameter):
@@ -66,7 +72,7 @@ class Trainer:
             parameters = list(module.parameters())
             if parameters and not any(parameter.is_meta for parameter in parameters):
                 with self._recorder.obstacles():
-                    self._first_call(_outermost([module])[0])
+                    self._first_call(outermost([module])[0])
         return forward(module, *arguments, **named)
 
     def add(self, optimizer: Optimizer) -> None:
@@ -78,7 +84,7 @@ class Trainer:
         if not new:
             return
         owners = [m for m in _live_modules() if any(id(p) in new for p in m._parameters.values())]
-        for root in _outermost(owners):
+        for root in outermost(owners):
             if not any(module in self._recorder.activations.names for module in root.modules()):
                 self._seed(self._name(root))
         owned = {id(p) for module in owners for p in module._parameters.values()}
@@ -187,7 +193,10 @@ def attach(recorder: Recorder) -> None:
     Optimizer.add_param_group, Optimizer.profile_hook_step = add, staticmethod(hook)
 
 
-def _blocks(name: str, tensor: torch.Tensor) -> Iterable[Block]:
+def _blocks(name: str, parameter: torch.Tensor, gradient: torch.Tensor | None = None) -> Iterable[Block]:
+    tensor = parameter if gradient is None else gradient
+    if parameter in PLACED:
+        return PLACED[parameter](tensor.detach())
     return (
         dtensor.blocks(name, tensor) if dtensor.is_dtensor(tensor) else [Block.whole(name, tensor.detach())]
     )
@@ -208,7 +217,7 @@ def _live_modules() -> list[Module]:
     ]
 
 
-def _outermost(modules: list[Module]) -> list[Module]:
+def outermost(modules: list[Module]) -> list[Module]:
     parents = {id(child): parent for parent in _live_modules() for child in parent._modules.values()}
     roots = {}
     for module in modules:
