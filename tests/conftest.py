@@ -5,8 +5,18 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import msgspec
 import pytest
 import tomlkit
+
+from noxship_core import Receipt
+from noxship_core.config import decode
+from noxship_parity.cases import Case
+from noxship_parity.checking import launcher_of
+from noxship_parity.config import Check
+from noxship_parity.layouts import Layout
+from noxship_parity.matrix import Matrix, results_folder
+from noxship_parity.planning import Planner
 
 ROOT = Path(__file__).parent.parent
 
@@ -38,3 +48,35 @@ def trainer(built, repo, monkeypatch):
         built["repo"] = repo
     yield built["repo"].configure('[tool.noxship.parallel.toy]\ncpu-env = "cpu"')
     built["repo"].git("reset", "--hard", built["repo"].git("rev-list", "--max-parents=0", "HEAD"))
+
+
+@pytest.fixture
+def judged(trainer):
+    """Runs a check, and returns what is wrong by layout and variant: names, or the cause."""
+    stored = trainer.root / ".nox/noxship/receipts/env-cpu.json"
+    trainer.configure("ranks = [2]").nox("-s", "env", "--", "cpu")
+    receipt = stored.read_text().replace("{checkout}", str(trainer.root))
+    needs = {"env-cpu": msgspec.json.decode(receipt, type=Receipt)}
+
+    def judge(runs=None, **keys):
+        """`runs` gives each layout's switches, in place of the whole plan."""
+        check = decode({"cpu-env": "cpu", "layouts": ["dp2"], "timeout": 600, **keys}, Check, "test")
+        run = trainer.run(needs=needs, rerun=True)
+        results = results_folder(run)
+        cases = [
+            Case(Layout.parse(layout), check.combinations[0], results, tuple(switches))
+            for layout, switches in (runs or {}).items()
+        ]
+        with launcher_of(check, "cpu", run, 2) as launcher:
+            verdicts = Matrix(check, "cpu", run, launcher).verdicts(cases or Planner(check, results).plan())
+        judge.verdicts = verdicts
+        compared = [v for v in verdicts if not v.case.is_baseline or v.state == "failed"]
+        return {" ".join([str(v.case.layout), *v.case.variant.values()]): wrong(v) for v in compared}
+
+    return judge
+
+
+def wrong(verdict):
+    if verdict.breakdown:
+        return verdict.breakdown.cause
+    return {name for name, comparison in (verdict.gradients | verdict.updates).items() if comparison.fault}

@@ -4,46 +4,10 @@ import re
 import subprocess
 import sys
 
-import msgspec
 import pytest
-
-from noxship_core import Receipt
-from noxship_core.config import decode
-from noxship_parity.checking import launcher_of
-from noxship_parity.config import Check
-from noxship_parity.matrix import Matrix, results_folder
-from noxship_parity.planning import Planner
 
 TORCHRUN = ["python", "-m", "torch.distributed.run", "--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
 TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-
-
-@pytest.fixture
-def judged(trainer):
-    """Runs a check, and returns what is wrong by layout and variant: names, or the cause."""
-    stored = trainer.root / ".nox/noxship/receipts/env-cpu.json"
-    trainer.configure("ranks = [2]").nox("-s", "env", "--", "cpu")
-    receipt = stored.read_text().replace("{checkout}", str(trainer.root))
-    needs = {"env-cpu": msgspec.json.decode(receipt, type=Receipt)}
-
-    def judge(**keys):
-        check = decode({"cpu-env": "cpu", "layouts": ["dp2"], "timeout": 600, **keys}, Check, "test")
-        run = trainer.run(needs=needs, rerun=True)
-        with launcher_of(check, "cpu", run, 2) as launcher:
-            verdicts = Matrix(check, "cpu", run, launcher).verdicts(
-                Planner(check, results_folder(run)).plan()
-            )
-        judge.verdicts = verdicts
-        compared = [v for v in verdicts if not v.case.is_baseline or v.state == "failed"]
-        return {" ".join([str(v.case.layout), *v.case.variant.values()]): wrong(v) for v in compared}
-
-    return judge
-
-
-def wrong(verdict):
-    if verdict.breakdown:
-        return verdict.breakdown.cause
-    return {name for name, comparison in (verdict.gradients | verdict.updates).items() if comparison.fault}
 
 
 def test_fsdp2_passes_and_names_a_gradient_that_is_not_reduced(judged):

@@ -19,7 +19,7 @@ TOLERANCES = {
     "fp32": {"gradients": 1e-4, "updates": 0.02, "scalars": 1e-4},
     "bf16": {"gradients": 0.15, "updates": 0.75, "scalars": 0.02},
 }
-"""Between the noise of honest layouts and the smallest known fault; docs/parallel.md has both."""
+"""Between the noise of honest layouts and the smallest known fault; docs/workload.md has both."""
 
 PLACEHOLDERS = (*NAMES, "ranks", "nodes", "out")
 BUILT_IN_VARIANTS = {"loss": ("per-sample", "per-token"), "dtype": tuple(TOLERANCES)}
@@ -93,6 +93,11 @@ class Check(Table):
         """The environment for each device, the preferred device first."""
         given: dict[Device, str | None] = {"cuda": self.env, "cpu": self.cpu_env}
         return {device: name for device, name in given.items() if name}
+
+    @property
+    def compared_steps(self) -> int:
+        """The built-in workload's switches need a second step: nothing overlaps or resumes in the first."""
+        return max(self.steps, 2) if self.built_in and self.switches else self.steps
 
     @property
     def built_in(self) -> bool:

@@ -91,7 +91,7 @@ class Job(Struct, frozen=True):
             script=tuple(self.arguments) if self.check.script else (),
             capture=self.check.capture,
             runs_to_end=self.check.has_out,
-            steps=self.check.steps,
+            steps=self.check.compared_steps,
             weights=self.check.weights,
             one_machine=self.check.launcher == "local",
             share_gpus=share_gpus,

@@ -67,7 +67,13 @@ class Local:
             return "cpu" if self._check.command else "cpu (gloo)"
         cards = gpus.describe(self._gpus)
         placing = f"ranks share {cards}" if self._widest > len(self._gpus) else f"one rank a GPU, {cards}"
-        return f"cuda ({placing})" if self._check.command else f"cuda (NCCL, {placing})"
+        mixed = (
+            self._check.built_in
+            and self._widest > len(self._gpus)
+            and not self._check.options.get("nccl-only")
+        )
+        backends = "NCCL and gloo" if mixed else "NCCL"
+        return f"cuda ({placing})" if self._check.command else f"cuda ({backends}, {placing})"
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Job]:
         at_once = self._check.jobs or 1
@@ -117,13 +123,13 @@ class Local:
     def _server(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         check, log = self._check, self._run.log
         workload = workload_of(check) if check.fork else ""
-        script = [self._device, *check.script] if check.script and check.fork else []
+        script = check.script if check.script and check.fork else ()
         hidden = {gpus.VISIBLE: ""} if self._device == "cpu" else {}
         log.progress("importing the workload" if workload or script else "starting")
         with (
             log.path.open("ab") as errors,
             child(
-                [self.environment.python, WORKER, "serve", workload, *script],
+                [self.environment.python, WORKER, "serve", workload, self._device, *script],
                 cwd=self._run.project.root,
                 env=self.environment.environ(LOCAL_VARIABLES | hidden | variables_of(check)),
                 stdin=subprocess.PIPE,

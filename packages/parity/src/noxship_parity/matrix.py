@@ -48,7 +48,7 @@ class Matrix:
         judged = self._bring_up_to_date(baselines, again=False)
         if skipped := next((verdict for verdict in judged if verdict.skipped is not None), None):
             cause = f"the workload skips its own baseline: {skipped.skipped}"
-            raise UserError(BASELINE, cause, "Change the model's sizes or the variants.")
+            raise UserError(BASELINE, cause, "Change the check's `options` or its variants.")
         if self._baselines_hold():
             self._bring_up_to_date([case for case in cases if case not in self._verdicts], again=again)
         return sorted(self._verdicts.values(), key=lambda verdict: not verdict.case.is_baseline)

@@ -1,9 +1,7 @@
 """The built-in workload, whose one-rank log-probs must be transformers' for the same checkpoint."""
 
-from pathlib import Path
-
 import torch
-from noxship_worker.gpt import batch, model, shape, training
+from noxship_worker.gpt import batch, setup, trainer, training
 from transformers import AutoModelForCausalLM
 
 
@@ -11,11 +9,12 @@ def step(rank):
     training.step(rank)
     if rank.ranks > 1:
         return
-    sizes = shape.read_shape(rank.options, Path.cwd())
+    run = setup.Setup.of(rank)
+    sizes = run.shape
     data = batch.whole_batch(sizes)
     reference = AutoModelForCausalLM.from_pretrained(sizes.checkpoint, dtype=torch.float32)
     with torch.no_grad():
-        ours = model.build_model(rank, sizes, per_token=False)[0](data["tokens"], data["positions"], None)
+        ours = trainer.Trainer(run).model.chunks[0](data["tokens"], data["positions"], None)
         ours, theirs = ours.log_softmax(-1), reference(data["tokens"]).logits.log_softmax(-1)
     print(f"largest difference from transformers: {(ours - theirs).abs().max():.1e}")
     torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-3)
@@ -25,5 +24,5 @@ def step(rank):
 
     log_probs = mean(theirs.gather(-1, data["labels"][..., None])[..., 0])
     entropy = mean(-(theirs.exp() * theirs).sum(-1))
-    reported = [float(rank._scalars[name]) for name in ("log_probs", "entropy")]
+    reported = [float(rank.recorder._scalars[name]) for name in ("log_probs", "entropy")]
     torch.testing.assert_close(reported, [log_probs, entropy], rtol=1e-4, atol=0)

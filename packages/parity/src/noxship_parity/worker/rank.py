@@ -20,6 +20,7 @@ import torch
 import torch.distributed as dist
 
 from .adapters.protocol import Block
+from .capture import prepare_megatron
 from .recorder import Recorder
 from .records import FINISHED, CaseSpec, JobSpec, Report, write
 from .script import run_script
@@ -49,6 +50,7 @@ class Rank:
         self.ep, self.etp, self.vpp = (job.sizes.get(name, 1) for name in ("ep", "etp", "vpp"))
         self.switches, self.steps, self.folder = case.switches, job.steps, Path(case.folder)
         self.dtype = DTYPES[self.variant.get("dtype", "fp32")]
+        self.shares_gpu = job.share_gpus
         self.recorder = Recorder(job, case)
 
     def scalar(self, name: str, value: float | torch.Tensor) -> None:
@@ -102,6 +104,7 @@ def rank(job_file: str) -> None:
             job = JobSpec.read(Path(job_file))
             if job.script:
                 run_script(job, folder)
+            prepare_megatron(job.device)
             workload = load_workload(job.workload)
             device = device or _join(job, folder)
             for case in job.cases:
@@ -150,6 +153,7 @@ def _join(job: JobSpec, folder: Path) -> torch.device:
     index, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     if job.share_gpus:  # NCCL refuses two ranks of one host on the same GPU.
         os.environ["NCCL_HOSTID"] = f"noxship-{index}"
+        os.environ.setdefault("NCCL_PROTO", "Simple")  # Fewer, larger messages: each waits for a turn.
     dist.init_process_group(
         "nccl" if device.type == "cuda" else "gloo",
         # On one machine the ranks meet in a file, so no port is opened for it.

@@ -64,9 +64,9 @@ def preload(workload: str, device: str, script: Sequence[str]) -> None:
     from . import capture, imports
     from .rank import load_workload
 
+    capture.prepare_megatron(device)
     if script:
         imports.enter_folder_of(script)
-        capture.prepare_megatron(device)
         imports.import_ahead(script)
     else:
         load_workload(workload)

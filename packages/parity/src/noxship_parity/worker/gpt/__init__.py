@@ -1,1 +1,1 @@
-"""The built-in workload: one policy-gradient step of a Qwen3-shaped GPT on megatron-core."""
+"""The built-in workload: policy-gradient steps of a Qwen3-shaped GPT, dense or MoE, on megatron-core."""
