@@ -22,7 +22,7 @@ _NOT_PACKAGES = re.compile(
 )
 """Top-level names that many repositories have, so that two wheels would overwrite each other's."""
 _TESTS = re.compile(
-    r"(^|/)(tests?|test_?data|__snapshots__)/|(^|/)(conftest|setup|tests|test_[^/]*|[^/]*_test)\.py$"
+    r"(^|/)(tests?|test_?data|__snapshots__)/|(^|/)(conftest|tests|test_[^/]*|[^/]*_test)\.py$"
 )
 _LITTER = re.compile(r"(^|/)(__pycache__/|[^/]*\.egg-info/|\.git[^/]*$)")
 _PROSE = (".md", ".rst")
@@ -94,7 +94,7 @@ class Comparison:
                 needed[path] = "the wheel has none of its package"
             elif is_code and _module(target) in self._imported:
                 needed[path] = "the wheel's code imports it"
-            elif path.endswith(".py"):
+            elif path.endswith(".py") and not path.endswith("/setup.py"):
                 others[path] = "a module that no test imported"
             elif is_named and not path.endswith(_PROSE):
                 others[path] = "the wheel's code names it"
