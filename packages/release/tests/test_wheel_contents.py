@@ -34,6 +34,7 @@ def compare(repo, tmp_path):
         ({"acme.py": ""}, {}, [], "acme.py"),
         (INIT, {"src/acme/__init__.py": "VALUE = 1\n"}, [], "src/acme/"),
         (INIT | {"src/acme/models/gpt.py": ""}, SHIPPED, ["src/acme/models/gpt.py"], "src/acme/models/"),
+        (INIT | {"src/acme/unused/__init__.py": ""}, SHIPPED, [], "src/acme/unused/"),
         (INIT | {"src/acme/a.yaml": ""}, SHIPPED, ["src/acme/a.yaml"], "src/acme/a.yaml"),
         (INIT | {"src/extra/__init__.py": ""}, SHIPPED, ["src/extra/__init__.py"], "src/extra/"),
         (INIT | {"src/acme/pb2.py": "", ".gitignore": "pb2.py"}, SHIPPED, ["src/acme/pb2.py"], "pb2.py"),
@@ -84,6 +85,16 @@ def test_what_may_be_meant_is_a_warning(compare):
     assert set(found) == {(f"wheel-{kind}", "warns") for kind in ("omits", "stray", "differs")}
     omitted = [line.partition(":")[0] for line in found["wheel-omits", "warns"].detail.splitlines()]
     assert omitted == ["conf/b.json", "src/acme/a.json", "src/acme/unused.py"]
+
+
+def test_a_folder_of_tools_may_be_left_out(compare):
+    assert set(compare(INIT | {"src/acme/_tools/__init__.py": ""}, SHIPPED)) == {("wheel-omits", "warns")}
+
+
+def test_a_repository_that_is_its_own_package(compare):
+    source = {"engine/run.py": "import engine.step\n", "engine/step.py": "S = 1\n", "ci/__init__.py": ""}
+    shipped = {f"acme/{name}": source[name] for name in ("engine/run.py", "engine/step.py")}
+    assert compare(source, shipped) == {}
 
 
 def test_a_waiver_does_not_cover_another_missing_file(compare):

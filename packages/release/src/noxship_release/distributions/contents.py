@@ -82,9 +82,9 @@ class Comparison:
             yield Finding(f"wheel-stray:{self._member.name}:{top}", self._place, message, fix, warning=True)
 
     def _missing(self) -> Iterator[Finding]:
-        shipped, needed, others = set(map(_unit, self._wheel.files)), {}, {}
+        needed, others = {}, {}
         for path, target in self._expected.items():
-            if _unit(target) in shipped:
+            if _unit(target) in self._units:
                 continue
             is_code, is_named = path.endswith(_CODE), posixpath.basename(path) in self._words
             if path in self._read and (is_named or not path.endswith(_PROSE)):
@@ -94,6 +94,8 @@ class Comparison:
                 needed[path] = "the wheel has none of its package"
             elif is_code and _module(target) in self._imported:
                 needed[path] = "the wheel's code imports it"
+            elif is_code and self._in_absent_package(path):
+                needed[path] = "the wheel has none of its package"
             elif path.endswith(".py") and not path.endswith("/setup.py"):
                 others[path] = "a module that no test imported"
             elif is_named and not path.endswith(_PROSE):
@@ -154,6 +156,10 @@ class Comparison:
             for top, folders in votes.items()
             if folders
         }
+        if top := found.pop(self._base, None):
+            # The member's folder is the package itself. Only what the wheel has a part of is meant.
+            inner = {name.split("/")[1] for name in self._modules if name.startswith(top)}
+            found |= {f"{self._base}{name}/": f"{top}{name}/" for name in inner if not name.endswith(".py")}
         for folder, name in self._top_level.items():
             if folder.endswith("/") and self._is_wanted(folder, name):
                 found.setdefault(folder, name)
@@ -209,6 +215,17 @@ class Comparison:
         name = self._wheel.name.replace("-", "_")
         files = {t for t in self._expected.values() if _module(t).lower().partition(".")[0] == name}
         return files if files.isdisjoint(self._wheel.files) else set()
+
+    def _in_absent_package(self, path: str) -> bool:
+        """A list of packages often forgets one. Tools and examples are left out on purpose."""
+        if any(_NOT_PACKAGES.fullmatch(name.lstrip("_")) for name in self._expected[path].split("/")[:-1]):
+            return False
+        starts = (self._expected.get(f"{folder}__init__.py") for folder in _folders(path))
+        return any(start and start not in self._units for start in starts)
+
+    @cached_property
+    def _units(self) -> set[str]:
+        return set(map(_unit, self._wheel.files))
 
     def _read_beside_packages(self) -> list[str]:
         """Data that the code may find from `__file__`, as it can only in a checkout."""
