@@ -1,5 +1,7 @@
 """`publish`, against a real pypiserver on loopback and a bare remote."""
 
+import itertools
+import multiprocessing
 import os
 import shutil
 import signal
@@ -132,6 +134,36 @@ def test_a_killed_publish_is_finished_by_the_same_command(app, server, tmp_path)
     command = [uv(), *install, f"--default-index=ours={server.url}simple/"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | login, check=True)
     assert (tmp_path / "site/app/__init__.py").read_text() == "ANSWER = 42\n"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_kill_before_or_after_any_target_repeats_at_most_that_one(app, server, tmp_path):
+    def killed(point):
+        boundaries = itertools.count()
+
+        def watch(event, arguments):
+            starts = event == "subprocess.Popen" and arguments[0] != "git"
+            marks = event == "os.rename" and "published" in str(arguments[1])
+            if (starts or marks) and next(boundaries) == point:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        sys.addaudithook(watch)
+        publish(app)
+
+    app.nox("-s", "release", "--", "minor", "--push", *SKIPS)
+    runs = []
+    for point in range(6):
+        process = multiprocessing.get_context("fork").Process(target=killed, args=[point])
+        process.start()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        assert publish(app) == ["first", "packages", "second"][point // 2 :]
+        assert server.holds() == [WHEEL, SDIST]
+        runs.append("".join(line[0] for line in (tmp_path / "ran").read_text().splitlines()))
+        shutil.rmtree(app.root / ".git/noxship/published")
+        for file in (tmp_path / "ran", *server.files.iterdir()):
+            file.unlink()
+    assert runs == ["fs", "ffs", "fs", "fs", "fs", "fss"]
 
 
 def test_each_failure_is_named_and_leaves_the_rest_to_do(app, server, tmp_path, monkeypatch):

@@ -150,3 +150,23 @@ def test_a_pass_on_a_device_that_does_not_count_is_enough_only_for_a_rehearsal(r
         session.run(context, parser_of(session, context.project).parse_args(["minor"]))
     assert "on a machine with a GPU" in capsys.readouterr().out
     assert repo.git("tag") == ""
+
+
+def test_the_wheel_is_held_to_what_the_tests_read_and_ran_with(repo):
+    repo.workspace(app=["helper"])
+    helper = repo.read("packages/app/pyproject.toml").replace("['helper']", "[]")
+    test = "import app\n\n\ndef test_it():\n    open(app.__path__[0] + '/sizes.json')\n"
+    sources = '[tool.uv.sources]\nhelper = { path = "../../vendor/helper" }\n'
+    excluded = '[tool.uv.build-backend]\nwheel-exclude = ["*.json"]\n'
+    repo.write({
+        "vendor/helper/pyproject.toml": helper.replace('"app"', '"helper"'),
+        "vendor/helper/src/helper/__init__.py": "",
+        "packages/app/pyproject.toml": repo.read("packages/app/pyproject.toml") + sources + excluded,
+        "packages/app/src/app/sizes.json": "{}",
+        "packages/app/tests/test_app.py": test,
+    }).nox("-s", "lock")  # fmt: skip
+    repo.commit()
+    said = repo.nox("-s", "release", "--", "minor", fails=True)
+    assert "src/app/sizes.json: the tests read it" in said
+    assert "asks an index for helper, which was tested from vendor/helper" in said
+    assert repo.git("tag") == ""

@@ -92,9 +92,13 @@ def test_a_folder_of_tools_may_be_left_out(compare):
 
 
 def test_a_repository_that_is_its_own_package(compare):
-    source = {"engine/run.py": "import engine.step\n", "engine/step.py": "S = 1\n", "ci/__init__.py": ""}
-    shipped = {f"acme/{name}": source[name] for name in ("engine/run.py", "engine/step.py")}
-    assert compare(source, shipped) == {}
+    source = {
+        "engine/run.py": "import engine.step, meta\n",
+        "engine/step.py": "S = 1\n",
+        "meta.py": "M = 1\n",
+    }
+    shipped = {f"acme/{name}": source[name] for name in source}
+    assert compare(source | {"ci/__init__.py": ""}, shipped) == {}
 
 
 def test_a_waiver_does_not_cover_another_missing_file(compare):

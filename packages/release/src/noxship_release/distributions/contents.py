@@ -198,6 +198,9 @@ class Comparison:
     def _expected(self) -> dict[str, str]:
         """The paths in the wheel, by the paths in the source. Tests may stay out."""
         modules = {p: n for p, n in self._top_level.items() if p.endswith(".py") and self._is_wanted(p, n)}
+        for name, code in self._modules.items():  # Where the member's folder is the package, they lie in it.
+            path = self._base + name.partition("/")[2]
+            modules |= {path: name} if path in modules and code and code == self._source.read(path) else {}
         read = (path for path in self._read if not path.endswith("/"))
         expected = {}
         for path in sorted(self._source.files.union(read)):
