@@ -81,7 +81,9 @@ def member(lab, sources):
 
     def make(steps, files):
         lab.name = "default"
-        lab.repo.write({**sources("acme", steps), "src/acme/__init__.py": "", ".gitignore": "*.so", **files})
+        lab.repo.write(
+            {**sources("acme", steps), "src/acme/__init__.py": "", ".gitignore": "*.so\nmade.py", **files}
+        )
         lab.repo.configure(
             '[project]\nname = "acme"\nversion = "1.0"\ndynamic = ["dependencies"]\n[tool.noxship]'
         )
@@ -131,13 +133,16 @@ def test_two_environments_do_not_undo_each_others_compile(member):
 
 
 def test_what_a_members_build_generates_follows_what_it_read(member):
-    lab = member("open('src/acme/made.so', 'w').write(open('schema.yaml').read())", {"schema.yaml": "one"})
+    lab = member("open('src/acme/made.py', 'w').write(open('schema.yaml').read())", {"schema.yaml": "one"})
     lab.lock().build()
     assert "schema.yaml" in lab.result.read
     lab.build()
     assert "schema.yaml" in lab.result.read, "it counts although nothing was built"
     lab.repo.write({"schema.yaml": "three"})
-    assert (lab.build(), lab.repo.read("src/acme/made.so")) == ({}, "three")
+    assert (lab.build(), lab.repo.read("src/acme/made.py")) == ({}, "three")
+    lab.repo.write({"src/acme/made.py": None})
+    assert not lab.current()
+    assert (lab.build(), lab.repo.read("src/acme/made.py")) == ({}, "three")
 
 
 @pytest.mark.parametrize("with_uv_lock", [False, True])

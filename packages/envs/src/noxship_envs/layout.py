@@ -15,8 +15,8 @@ class MemberBuild(Struct, frozen=True):
     """One hash of the files that a compiler may have read."""
     read: dict[str, str]
     """The hashes of the other files that the build read, by path from the project's root."""
-    libraries: list[str]
-    """What it compiled into the checkout."""
+    written: list[str] = []
+    """What it compiled or generated in the checkout."""
 
 
 class Contents(Struct):

@@ -117,7 +117,7 @@ class Builder:
         files = [layout.finish(after), layout.python, *trees]
         packages = installed(layout.conda, layout.venv, layout.site)
         environment = self._with_origins(environment, after, wheels)
-        watched = [self.installers.root / path for each in members.builds.values() for path in each.libraries]
+        watched = [self.installers.root / path for each in members.builds.values() for path in each.written]
         watched += (file for tree in trees for file in tree.rglob("*.py"))
         read = sorted({*sources.read, *(path for each in members.builds.values() for path in each.read)})
         return Built(

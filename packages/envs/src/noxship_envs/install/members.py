@@ -37,28 +37,28 @@ class MemberBuilds:
             return
         waiting = partial(self.installers.log.progress, "waiting for another build of the members")
         with locked(self.project.state / "locks" / "members", waiting):
-            before = self._libraries()
+            before = self._untracked()
             with build_reads.recording(self.installers) as read:
                 yield
-            written = [path for path, now in self._libraries().items() if before.get(path) != now]
+            written = [path for path, now in self._untracked().items() if before.get(path) != now]
         inputs = self._inputs(read)
         for member in self.due:
             files = {path: inputs[path] for path in self._own(member, inputs)}
             build = MemberBuild(self._sources(member), files, self._own(member, written))
             self.builds[member.path] = build
-            for library in build.libraries:
-                (witness := self._witness(build, library)).parent.mkdir(exist_ok=True)
+            for path in build.written:
+                (witness := self._witness(build, path)).parent.mkdir(exist_ok=True)
                 witness.touch()
 
     def _is_current(self, member: Member, build: MemberBuild | None) -> bool:
         if build is None or build.sources != self._sources(member):
             return False
         same = all(self.snapshot.entry(path) == content for path, content in build.read.items())
-        return same and all(self._witness(build, library).exists() for library in build.libraries)
+        return same and all(self._witness(build, path).exists() for path in build.written)
 
-    def _witness(self, build: MemberBuild, library: str) -> Path:
-        """Exists if some environment compiled the library, as it is now, from these sources."""
-        name = digest([build.sources, build.read, library, stamp(self.project.root / library)])
+    def _witness(self, build: MemberBuild, path: str) -> Path:
+        """Exists if some environment wrote the file, as it is now, from these sources."""
+        name = digest([build.sources, build.read, path, stamp(self.project.root / path)])
         return self.project.state / "compiled" / name
 
     def _sources(self, member: Member) -> str:
@@ -88,8 +88,8 @@ class MemberBuilds:
         others = [folder for folder in others if not within(member.path, folder)]
         return [path for path in paths if not any(within(path, folder) for folder in others)]
 
-    def _libraries(self) -> dict[str, int]:
+    def _untracked(self) -> dict[str, int]:
         """`--directory` keeps git out of folders that it has no file in, such as .nox and .venv."""
         untracked = self.project.git.paths("ls-files", "-z", "--others", "--directory")
-        libraries = (path for path in untracked if path.endswith((".so", ".dylib")))
-        return {path: stamp(self.project.root / path) for path in libraries}
+        files = (path for path in untracked if not path.endswith("/") and Path(path).name[0] != ".")
+        return {path: stamp(self.project.root / path) for path in files}
