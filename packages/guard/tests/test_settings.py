@@ -300,3 +300,18 @@ def test_settings_as_windows_saves_them_demand_the_same(lost):
 def test_a_lower_coverage(lost, now, names):
     upstream = "[tool.noxship.upstream.a]\ngit = 'x'\n"
     assert lost(tables(f"{upstream}coverage = 80"), tables(upstream + now)) == names
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shown"),
+    [
+        ("e2e/*.py", "e2e/a.py", "e2e/b.py"),
+        ("gpus = 8", "gpus = 1", "8"),
+        ("gpus = 8", "gpus = 8\nrelease = false", "e2e/a.py"),
+    ],
+)
+def test_a_narrower_check_command_is_reported(repo, guard, old, new, shown):
+    table = '[tool.noxship.check.e2e]\ncommand = ["python", "{file}"]\neach = ["e2e/*.py"]\ngpus = 8'
+    repo.write({"pyproject.toml": table, "e2e/a.py": "", "e2e/b.py": ""}).commit()
+    findings = guard(repo.write({"pyproject.toml": table.replace(old, new)}), "--since", "HEAD").findings
+    assert any("check.e2e" in finding.id and shown in finding.detail for finding in findings)
