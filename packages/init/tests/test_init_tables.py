@@ -67,7 +67,9 @@ def test_every_patch_at_any_depth_is_in_a_series_or_explained(bare, init):
     bare.write(dict.fromkeys(["tests/data/x.diff", "far/far/away/y.patch"], patch("z.py")))
     bare.write({".gitmodules": '[submodule "t"]\npath = ext/Trainer\nurl = https://example.org/fork.git\n'})
     bare.git("update-index", "--add", "--cacheinfo", f"160000,{COMMIT},ext/Trainer")
+    bare.write({"old.patch.gz": b"\x1f\x8b"}).git("add", "old.patch.gz")
     said = init()
+    assert "old.patch.gz (a link, or not plain text)" in said
     series = {"submodule": "ext/Trainer", "patches": ["backends/Trainer/**/*.patch"]}
     assert bare.project().config["upstream"] == {"fork": series}
     assert "tests/data/: patches in no series: x.diff (among tests" in said

@@ -221,6 +221,11 @@ class UpstreamFinder:
                 _FROZEN if version_in(folder) else self._why_not.get(patch, "only another build applies it")
             )
             groups.setdefault((folder, reason), []).append(posixpath.basename(patch))
+        listed_by_git = self._repository.project.git.paths("ls-files", "-z", "*.patch*", "*.diff*")
+        for path in sorted(set(listed_by_git) - set(self._patches)):
+            if re.search(r"\.(patch|diff)(\.(gz|xz|bz2|zst|enc\w*|gpg|in))?$", path):
+                key = posixpath.dirname(path), "a link, or not plain text"
+                groups.setdefault(key, []).append(posixpath.basename(path))
         for (folder, reason), names in groups.items():
             text = f"patches in no series: {', '.join(names)} ({reason})"
             self._repository.note(Topic.LEFT_OUT, Place(f"{folder or '.'}/"), text)
