@@ -375,3 +375,10 @@ def test_a_tolerance_is_compared_within_its_row_and_column(weaker, rows, raised)
 def test_an_eased_limit_on_what_is_supported_is_only_a_warning(weaker, message, sure):
     before, after = ({"a.py": f"def f(x):\n    assert x.stage() <= {n}, '{message}'"} for n in (1, 2))
     assert [found.sure for found in weaker(before, after)] == [sure]
+
+
+@pytest.mark.parametrize(("use", "sure"), [("def pick(): return free(LOW)", False), ("", True)])
+def test_a_bound_that_the_source_works_by_is_only_a_warning(weaker, use, sure):
+    test = {"tests/test_x.py": "from net import LOW\ndef test_a():\n    assert LOW <= port"}
+    before, after = (test | {"net.py": f"LOW = {n}\n{use}"} for n in (25000, 1400))
+    assert [found.sure for found in weaker(before, after)] == [sure]

@@ -324,3 +324,18 @@ def test_a_suite_has_a_step_for_each_python(repo):
 def test_one_process_a_file_finds_the_files_that_pytest_would(repo):
     files = {"pytest.ini": "[pytest]\npython_files = test_*.py check_*.py", "tests/check_b.py": LATER}
     assert run(unit(repo, files | {"tests/test_a.py": PASSING}, ISOLATED)).summary == "1 passed, 1 failed"
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        ({"tests/test_x.py": "import a"}, True),
+        ({"src/b/x.py": "try:\n    import a\nexcept ImportError:\n    a = None"}, True),
+        ({"src/b/x.py": "try:\n    import a\nexcept ImportError:\n    raise Missing"}, False),
+        ({"conftest.py": "import a", "src/b/x.py": "import a", "tests/test_x.py": "import a"}, False),
+    ],
+)
+def test_an_undeclared_sibling_that_the_wheel_can_do_without_is_a_warning(repo, files, warning):
+    repo.workspace(a=[], b=[]).write({f"packages/b/{name}": text for name, text in files.items()})
+    [finding] = undeclared_imports(repo.project(), Snapshot(repo.project()), ["b"])
+    assert finding.warning == warning

@@ -1,6 +1,7 @@
 """Imports of a sibling that a member does not declare. The shared environment would hide them."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 
 from noxship_core import Finding, Project
@@ -20,11 +21,15 @@ def undeclared_imports(project: Project, snapshot: Snapshot, names: Iterable[str
         inner = [m.path for m in project.members.values() if m is not member and within(m.path, member.path)]
         files = [path for path in snapshot.files(member.path, inner) if path.endswith(".py")]
         for path in files if foreign else ():
-            for module, line in _imports((project.root / path).read_bytes(), foreign):
+            is_shipped = (
+                path.removeprefix(member.file("")).split("/")[0].removesuffix(".py") not in _NOT_SHIPPED
+            )
+            for module, line, optional in _imports((project.root / path).read_bytes(), foreign):
                 id = f"undeclared-import:{name}:{foreign[module]}"
                 message = f"{name} imports {module}, but does not declare {foreign[module]}"
                 fix = f"Add it to the dependencies, or to a group, in {member.file('pyproject.toml')}."
-                findings.setdefault(id, Finding(id, f"{path}:{line}", message, fix))
+                found = Finding(id, f"{path}:{line}", message, fix, warning=optional or not is_shipped)
+                findings[id] = min(findings.get(id, found), found, key=lambda each: each.warning)
     return list(findings.values())
 
 
@@ -45,13 +50,15 @@ def _modules(member: Member, snapshot: Snapshot) -> set[str]:
 _NOT_SHIPPED = ("tests", "test", "docs", "examples", "scripts", "tools", "setup", "conftest", "noxfile")
 
 
-def _imports(source: bytes, wanted: Iterable[str]) -> Iterator[tuple[str, int]]:
-    """Which of the `wanted` modules the source imports, and on which lines."""
+def _imports(source: bytes, wanted: Iterable[str]) -> Iterator[tuple[str, int, bool]]:
+    """Which of the `wanted` modules the source imports, on which lines, and whether it can do without."""
     wanted = [module for module in wanted if module.partition(".")[0].encode() in source]
     try:
         nodes = list(ast.walk(ast.parse(source))) if wanted else []
     except (SyntaxError, ValueError):
         return  # A fixture, or code for another Python. If it matters, the tests fail on it.
+    tries = (node for node in nodes if isinstance(node, ast.Try) and any(map(_survives, node.handlers)))
+    optional = {part for node in tries for statement in node.body for part in ast.walk(statement)}
     for node in nodes:
         if isinstance(node, ast.Import):
             imported = [alias.name for alias in node.names]
@@ -59,4 +66,11 @@ def _imports(source: bytes, wanted: Iterable[str]) -> Iterator[tuple[str, int]]:
             imported = [f"{node.module}.{alias.name}" for alias in node.names]
         else:
             continue
-        yield from ((m, node.lineno) for m in wanted if any(f"{i}.".startswith(f"{m}.") for i in imported))
+        named = (m for m in wanted if any(f"{i}.".startswith(f"{m}.") for i in imported))
+        yield from ((module, node.lineno, node in optional) for module in named)
+
+
+def _survives(handler: ast.ExceptHandler) -> bool:
+    caught = ast.unparse(handler.type) if handler.type else "Exception"
+    catches = re.search(r"\b(ImportError|ModuleNotFoundError|Exception)\b", caught)
+    return bool(catches) and not isinstance(handler.body[-1], ast.Raise)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 
 from noxship_guard.rules.removals import is_loss, refuses_input, states_support
-from noxship_guard.rules.strictness import judge, raised_limits
+from noxship_guard.rules.strictness import follows_a_setting, judge, raised_limits
 from noxship_guard.syntax.changes import Change, Weakening
 from noxship_guard.syntax.checks import Check, Kind, asserted, raised
 from noxship_guard.syntax.code import Scope
@@ -40,7 +40,10 @@ def weaker_assertions(change: Change) -> Iterator[Weakening]:
     matching.pair(matching.beside, lambda old, new: old.kind is new.kind is Kind.CLOSE)
     for old, new in matching.pairs:
         if (rule := judge(old, new)) and not refuses_input(old) and not _spares_old_cases(old, new):
-            yield from (each._replace(sure=not states_support(old)) for each in _weakened(rule, old, new))
+            yield from (
+                each._replace(sure=each.sure and not states_support(old))
+                for each in _weakened(rule, old, new)
+            )
     partners = {new.node for _, new in matching.pairs if new.is_numeric}
     for old in matching.lost:
         scope = change.successor(old.scope)
@@ -194,7 +197,8 @@ def _weakened(rule: str, old: Check, new: Check) -> Iterator[Weakening]:
     for was, now in constants:
         kind = "tolerance" if is_tolerance(now.name, now.scope) else rule
         place = now.scope.module.path, now.node.lineno, now.scope.name
-        yield Weakening(kind, now.name, _MESSAGES[kind], str(was), str(now), *place, files)
+        sure = not follows_a_setting(new, now)
+        yield Weakening(kind, now.name, _MESSAGES[kind], str(was), str(now), *place, files, sure)
     if not constants or len(constants) < len(origins):
         place = new.scope.module.path, new.node.lineno, new.scope.name
         yield Weakening(rule, new.scope.label, _MESSAGES[rule], str(old), str(new), *place, files)

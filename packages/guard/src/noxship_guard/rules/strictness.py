@@ -3,7 +3,7 @@
 import re
 
 from noxship_guard.syntax.checks import Check, Kind
-from noxship_guard.syntax.constants import Number
+from noxship_guard.syntax.constants import Number, Origin
 from noxship_guard.syntax.nodes import words
 
 _COUNT = re.compile(r"\b(len|numel|size|shape|ndim|dim)\b|(\b|_)(num|size|count|rank)(\b|_)|%")
@@ -40,6 +40,14 @@ def is_count(check: Check) -> bool:
 
 def is_whole(number: Number) -> bool:
     return all(isinstance(value, int) for value in number.values)
+
+
+def follows_a_setting(check: Check, constant: Origin) -> bool:
+    """A test of `FIRST_PORT <= port` is as strict with another `FIRST_PORT`, if the source works by it."""
+    source = constant.scope.module
+    if not check.scope.module.is_test or source.is_test or not is_whole(Number(constant.values)):
+        return False
+    return any(constant.name in scope.working_words for scope in source.scopes.values())
 
 
 def _largest(bound: Number, check: Check) -> float:
