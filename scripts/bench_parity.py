@@ -22,11 +22,11 @@ import timing
 
 from noxship_core import Environment, Project, Receipt, Result, Run
 from noxship_core.processes import Log
-from noxship_parity import measurements
+from noxship_parity.comparison import measurements
 from noxship_parity.config import Check
-from noxship_parity.local import Local
-from noxship_parity.matrix import Matrix, results_folder
 from noxship_parity.planning import Planner
+from noxship_parity.runs.local import Local
+from noxship_parity.runs.matrix import Matrix, results_folder
 
 TRAINERS = Path(__file__).resolve().parent.parent / "packages/parity/tests/trainers"
 TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")

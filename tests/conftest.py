@@ -15,8 +15,8 @@ from noxship_parity.cases import Case
 from noxship_parity.checking import launcher_of
 from noxship_parity.config import Check
 from noxship_parity.layouts import Layout
-from noxship_parity.matrix import Matrix, results_folder
 from noxship_parity.planning import Planner
+from noxship_parity.runs.matrix import Matrix, results_folder
 
 ROOT = Path(__file__).parent.parent
 

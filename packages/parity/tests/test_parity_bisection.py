@@ -4,7 +4,7 @@ import random
 import pytest
 
 from noxship_core.outputs import Hunk
-from noxship_parity.bisection import bisect
+from noxship_parity.diagnosis.bisection import bisect
 
 
 def series(*sizes):

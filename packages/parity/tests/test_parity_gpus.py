@@ -6,7 +6,7 @@ import pytest
 
 from noxship_core import UserError
 from noxship_launch import gpus
-from noxship_parity.local import Slots
+from noxship_parity.runs.local import Slots
 
 ON_GPU = {"place": 'env = "here"'}
 SEEN = 'print(layout, os.environ["CUDA_VISIBLE_DEVICES"], file=open("seen", "a"))'

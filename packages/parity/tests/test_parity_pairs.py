@@ -8,9 +8,9 @@ import pytest
 
 from noxship_parity.checking import summarise
 from noxship_parity.config import BUILT_IN_SWITCHES, Check
-from noxship_parity.diagnosis import Diagnosis
-from noxship_parity.matrix import Matrix
+from noxship_parity.diagnosis.findings import Diagnosis
 from noxship_parity.planning import Planner
+from noxship_parity.runs.matrix import Matrix
 from noxship_parity.worker import records
 
 WIDE = Check(

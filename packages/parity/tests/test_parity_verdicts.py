@@ -7,13 +7,13 @@ import pytest
 
 from noxship_core import UserError
 from noxship_parity.cases import Case
+from noxship_parity.comparison.measurements import Report, Shard, covered, relative_error
+from noxship_parity.comparison.verdicts import Comparison, Verdict, judge
 from noxship_parity.config import Check
-from noxship_parity.diagnosis import Diagnosis
+from noxship_parity.diagnosis.findings import Diagnosis
 from noxship_parity.layouts import BASELINE, Layout
-from noxship_parity.matrix import Matrix
-from noxship_parity.measurements import Report, Shard, covered, relative_error
 from noxship_parity.report import heat_maps, page
-from noxship_parity.verdicts import Comparison, Verdict, judge
+from noxship_parity.runs.matrix import Matrix
 from noxship_parity.worker.records import Activation
 
 SIZES = {"tp": (1, 2, 4), "pp": (1, 2, 4), "cp": (1, 2, 4)}

@@ -10,14 +10,14 @@ from noxship_core.findings import blocking
 from noxship_core.templates import fill
 from noxship_core.wording import counted, listed
 from noxship_parity import report
-from noxship_parity.blame import Blame
 from noxship_parity.cases import Case
+from noxship_parity.comparison.verdicts import Verdict
 from noxship_parity.config import PLACEHOLDERS, Check, Device
-from noxship_parity.diagnosis import Diagnosis
+from noxship_parity.diagnosis.blame import Blame
+from noxship_parity.diagnosis.findings import Diagnosis
 from noxship_parity.layouts import NAMES, Layout
-from noxship_parity.matrix import Matrix, launcher_of, results_folder
 from noxship_parity.planning import Planner
-from noxship_parity.verdicts import Verdict
+from noxship_parity.runs.matrix import Matrix, launcher_of, results_folder
 from noxship_parity.worker.gpt.shape import Shape, read_shape
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from noxship_core import Finding, pages
 from noxship_core.sections import Cell, Section
-from noxship_parity.verdicts import Comparison, Verdict
+from noxship_parity.comparison.verdicts import Comparison, Verdict
 
 COLUMNS = 96
 KEY = "Error against one rank. The blues are under 1%, 10% and 100% of the tolerance. Red is a fault."

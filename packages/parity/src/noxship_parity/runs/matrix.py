@@ -10,16 +10,17 @@ from pathlib import Path
 from noxship_core import Run, UserError
 from noxship_core.files import redact_file
 from noxship_core.processes import quote
-from noxship_parity import jobs, measurements
-from noxship_parity.breakdowns import breakdown
 from noxship_parity.cases import Case
+from noxship_parity.comparison import measurements
+from noxship_parity.comparison.verdicts import Breakdown, Verdict, judge
 from noxship_parity.config import Check, Device
-from noxship_parity.jobs import Job, Launcher
 from noxship_parity.layouts import BASELINE
-from noxship_parity.local import Local
 from noxship_parity.planning import Planner
-from noxship_parity.slurm import Slurm
-from noxship_parity.verdicts import Breakdown, Verdict, judge
+from noxship_parity.runs import jobs
+from noxship_parity.runs.breakdowns import breakdown
+from noxship_parity.runs.jobs import Job, Launcher
+from noxship_parity.runs.local import Local
+from noxship_parity.runs.slurm import Slurm
 
 ROUNDS = 6
 """How often pairs that are still unchecked are planned anew. The tag lists any that remain."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from noxship_parity.measurements import ratio
+from noxship_parity.comparison.measurements import ratio
 from noxship_parity.worker.records import Activation, Report
 
 

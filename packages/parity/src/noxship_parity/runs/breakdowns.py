@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from noxship_core.processes import ending, quote, tail
-from noxship_parity.jobs import Job
-from noxship_parity.verdicts import Breakdown
+from noxship_parity.comparison.verdicts import Breakdown
+from noxship_parity.runs.jobs import Job
 from noxship_parity.worker.records import Exit
 
 _STACK = "Stack (most recent call first):\n"

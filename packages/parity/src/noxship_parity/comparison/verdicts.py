@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from noxship_core.processes import quote
 from noxship_parity.cases import Case
-from noxship_parity.causes import cause
+from noxship_parity.comparison.causes import cause
+from noxship_parity.comparison.measurements import by_parameter, covered, ratio, relative_error
+from noxship_parity.comparison.origins import origin
 from noxship_parity.config import TOLERANCES, Check
-from noxship_parity.measurements import by_parameter, covered, ratio, relative_error
-from noxship_parity.origins import origin
 from noxship_parity.worker.records import Report, Shard
 
 NEGLIGIBLE = 0.03

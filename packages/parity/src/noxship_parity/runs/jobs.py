@@ -16,7 +16,7 @@ from noxship_parity.layouts import Layout
 from noxship_parity.worker import records
 from noxship_parity.worker.records import CaseSpec, JobSpec, Process
 
-WORKER = str(Path(__file__).with_name("worker") / "__main__.py")
+WORKER = str(Path(__file__).parents[1] / "worker" / "__main__.py")
 BUILT_IN = "noxship_worker.gpt.training:step"
 
 RANK_VARIABLES = {

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from noxship_core import Finding, Run, UserError
 from noxship_core.outputs import Hunk, Series
 from noxship_core.wording import counted, listed, listing
-from noxship_parity.bisection import Outcome, bisect
+from noxship_parity.comparison.verdicts import Verdict
 from noxship_parity.config import Check, Device
-from noxship_parity.diagnosis import Failure, fails
-from noxship_parity.matrix import Matrix, launcher_of
-from noxship_parity.verdicts import Verdict
+from noxship_parity.diagnosis.bisection import Outcome, bisect
+from noxship_parity.diagnosis.findings import Failure, fails
+from noxship_parity.runs.matrix import Matrix, launcher_of
 
 ALIKE = 4
 """An error within this factor of the first is the same fault. The series may fix others on its way."""

@@ -8,9 +8,9 @@ from noxship_core import Finding, Project
 from noxship_core.files import digest
 from noxship_core.findings import sized
 from noxship_core.wording import counted, listed, listing
-from noxship_parity import patterns
 from noxship_parity.cases import Case
-from noxship_parity.verdicts import NOT_FINITE, Comparison, Verdict
+from noxship_parity.comparison.verdicts import NOT_FINITE, Comparison, Verdict
+from noxship_parity.diagnosis import patterns
 
 WORST = 8
 BREAKDOWNS = {

@@ -13,7 +13,7 @@ from noxship_core import Environment, Run, UserError
 from noxship_core.processes import child, cores
 from noxship_launch import gpus
 from noxship_parity.config import Check, Device
-from noxship_parity.jobs import WORKER, Job, chains, variables_of, workload_of
+from noxship_parity.runs.jobs import WORKER, Job, chains, variables_of, workload_of
 from noxship_parity.worker.records import Process
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"

@@ -1,0 +1,1 @@
+"""Comparing one case with its baseline."""

@@ -1,0 +1,1 @@
+"""Saying where a fault is: the dimension or switch, and the patch."""

@@ -1,0 +1,1 @@
+"""Running cases: as jobs on this machine or under Slurm, with their passes kept."""
