@@ -98,8 +98,7 @@ def test_a_conflict_says_that_the_upstream_adopted_the_change(carry):
     [note] = carry([("    result = value * 3", check)], [("    result = value * 3", f"{check}.0")]).conflicts
 
     assert (
-        note.lines[0]
-        == "The upstream seems to have adopted the change: it has 2 of the 2 lines that the patch adds."
+        note.lines[0] == "The upstream seems to have adopted the change: it has 2 of the patch's 2 new lines."
     )
 
 

@@ -51,7 +51,7 @@ class Defect(Struct, frozen=True):
     message: str
 
 
-def new_defects(applied: Applied, where: str = "") -> list[Finding]:
+def new_defects(applied: Applied, where: str = "", *, across_files: bool = True) -> list[Finding]:
     """`where` says where to fix them."""
     store = applied.store
     where = where or f"`{applied.upstream.command('patch-edit')}` opens the patched code."
@@ -75,8 +75,8 @@ def new_defects(applied: Applied, where: str = "") -> list[Finding]:
             known = _defects(change.path, contents[before], diagnostics[before]) if change.before else ()
             new = _beyond(found, list(known))
             findings += [_finding(applied, change.path, defect, contents[after], where) for defect in new]
-    config = applied.upstream.config
-    for fault in faults(store, applied.pristine, applied.patched, config.root, applied.broken):
+    trees, root = (applied.pristine, applied.patched), applied.upstream.config.root
+    for fault in faults(store, *trees, root, applied.broken) if across_files else ():
         source = store.git.output("cat-file", "blob", f"{applied.patched}:{fault.path}")
         defect = Defect(fault.kind, f"{fault.path}:{fault.subject}", fault.line, fault.message)
         findings.append(_finding(applied, fault.path, defect, source, where, fault.cause))
@@ -147,10 +147,9 @@ def _finding(
 ) -> Finding:
     text = "".join(decoded(content).split("\n")[defect.line - 1 : defect.line])
     identity = f"{defect.kind}:{applied.upstream.name}:{defect.subject}"
-    place = _blame(applied, path, text) or _blame(applied, cause, "") or path
-    return Finding(
-        identity, place, f"{path}:{defect.line}: {defect.message}", f"{_FIXES[defect.kind]}. {where}", text
-    )
+    here, patch = f"{path}:{defect.line}", _blame(applied, path, text) or _blame(applied, cause, "")
+    message = f"{here}: {defect.message}" if patch else defect.message
+    return Finding(identity, patch or here, message, f"{_FIXES[defect.kind]}. {where}", text)
 
 
 def _blame(applied: Applied, path: str, text: str) -> str | None:

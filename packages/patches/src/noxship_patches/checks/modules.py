@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from noxship_core.git import LINK, Blob
-from noxship_patches.checks.scopes import parse_python
+from noxship_patches.checks.scopes import all_statements, parse_python
 from noxship_patches.diffs.model import decoded
 from noxship_patches.sources.store import Store
 
@@ -30,7 +30,7 @@ class Module:
     def names(self) -> dict[str, list[ast.AST]]:
         """What binds each of its top-level names."""
         names = bindings(self.tree.body if self.tree else ())
-        for node in ast.walk(self.tree) if self.tree and b"global " in self.source else ():
+        for node in all_statements(self.tree) if self.tree and b"global " in self.source else ():
             for name in node.names if isinstance(node, ast.Global) else ():
                 names.setdefault(name, []).append(node)
         return names

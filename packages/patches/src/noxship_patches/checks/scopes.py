@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from collections.abc import Iterator
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
@@ -13,6 +14,13 @@ def parse_python(source: bytes) -> ast.Module | None:
             return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def all_statements(node: ast.AST) -> Iterator[ast.AST]:
+    """At any depth. It passes over expressions, which are most of a tree."""
+    for child in (child for field in _BLOCKS for child in getattr(node, field, ())):
+        yield child
+        yield from all_statements(child)
 
 
 class Scopes:

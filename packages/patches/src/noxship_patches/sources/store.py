@@ -103,6 +103,7 @@ class Store:
             store = Store(scratch)
             write_atomic(scratch / "objects" / "info" / "alternates", os.fsencode(self.path / "objects"))
             yield store
+        self.seal()  # Git touches an object here instead of writing it again there.
 
     def kept(self, key: str) -> str | None:
         return self.git.ask("rev-parse", "--verify", "--quiet", f"refs/noxship/{key}^{{tree}}")

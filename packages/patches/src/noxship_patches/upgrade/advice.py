@@ -29,8 +29,8 @@ class Advisor:
                 lines = self._commits(path, None)
                 for hunk in hunks:
                     block = Block("", "".join(hunk.side(" -")), "".join(hunk.side(" +")))
-                    found = [*self._moved(block), *self._adopted(path, block, [hunk], [])]
-                    lines += [f"Hunk {hunk.number}: {' '.join(found)}"] * bool(found)
+                    found = [*self._moved(block, path, range(0)), self._adopted(path, block, [hunk], [])]
+                    lines += [f"Hunk {hunk.number}: {line}" for line in found]
                 yield Note(path, 1, lines)
                 continue
             pristine = split_lines(self._text(self._base, path))
@@ -43,41 +43,45 @@ class Advisor:
                 ends = (first, last) if block.upstream else (last, first)
                 first, last = (max(1, min(end, len(pristine))) for end in ends)
                 before, after = map(split_lines, file.between[index : index + 2])
-                lines = [*self._adopted(path, block, hunks, before[-1:] + after[:1]), *self._moved(block)]
+                lines = [self._adopted(path, block, hunks, before[-1:] + after[:1])]
+                lines += self._moved(block, path, range(first - 10, last + 10))
                 yield Note(path, file.line_of(index, _marked), lines + self._commits(path, (first, last)))
 
     def _commits(self, path: str, lines: tuple[int, int] | None) -> list[str]:
         commits = self._history.touching(path, lines) or []
         return [f"Upstream commit {line}" for line in commits[:5]] + listing(commits, 5).split("\n")[5:]
 
-    def _moved(self, block: Block) -> Iterator[str]:
+    def _moved(self, block: Block, path: str, here: range) -> Iterator[str]:
         gone = set(significant(split_lines(block.base))) - set(significant(split_lines(block.upstream)))
-        if place := self._diff.new_place(gone):
-            yield f"The code seems to have moved to {place[0]}:{place[1]}."
+        if (place := self._diff.new_place(gone)) and not (place.path == path and place.line in here):
+            yield f"The code seems to have moved to {place.path}:{place.line}."
 
-    def _adopted(self, path: str, block: Block, hunks: Sequence[Hunk], beside: list[str]) -> Iterator[str]:
-        upstream, base, patch = (
-            significant(split_lines(t)) for t in (block.upstream, block.base, block.patch)
-        )
+    def _adopted(self, path: str, block: Block, hunks: Sequence[Hunk], beside: list[str]) -> str:
+        upstream, base, patch = map(significant, map(split_lines, (block.upstream, block.base, block.patch)))
         # Git moves the lines that both sides added out of the block, so the hunks tell what the patch wants.
-        marked = {f"+{line}" for line in patch + significant(beside)} | {
-            f"-{line}" for line in base if line not in patch
-        }
+        removed = set(base) - set(patch)
+        marked = {f"+{line}" for line in patch + significant(beside)} | {f"-{line}" for line in removed}
         runs = [run for run in _runs(hunks) if marked & run]
         wanted = {line[1:] for run in runs for line in run if line[0] == "+"}.difference(base)
+        if not (wanted or removed):
+            return "The patch only indents, moves or repeats lines here."
         if not wanted:
-            if (removed := set(base) - set(patch)) and not any(_like(line, upstream) for line in removed):
-                yield "The upstream has removed or rewritten the lines that the patch removes."
-            return
-        added, of = self._diff.added(path), f"of the {counted(len(wanted), 'line')} that the patch adds"
-        new = [line for line in upstream if line not in base]
+            if any(_like(line, upstream) for line in removed):
+                return "The change still seems to be needed: the upstream has lines that the patch removes."
+            return "The upstream seems to have adopted the change: the lines that the patch removes are gone."
+        added, new = self._diff.added(path), [line for line in upstream if line not in base]
         have = sum(line in added or (_like(line, new) and not _like(line, base)) for line in wanted)
-        if 2 * have >= len(wanted):
-            yield f"The upstream seems to have adopted the change: it has {have} {of}."
-        elif place := self._diff.new_place(wanted):
-            yield f"The upstream seems to have adopted the change at {place[0]}:{place[1]}: {place[2]} {of}."
-        else:
-            yield f"The change still seems to be needed: the upstream has {have or 'none'} {of}."
+        of = f"of the patch's {counted(len(wanted), 'new line')}"
+        if 3 * have >= 2 * len(wanted):
+            return f"The upstream seems to have adopted the change: it has {have} {of}."
+        # Imports and single lines turn up in other files by chance.
+        place = self._diff.new_place([line for line in wanted if not line.startswith(("import ", "from "))])
+        if place and place.found > 1 and 3 * place.found >= 2 * len(wanted):
+            where = f"{place.path}:{place.line}"
+            return f"The upstream seems to have adopted the change: {where} has {place.found} {of}."
+        if 3 * have >= len(wanted):
+            return f"The upstream may have a part of the change: it has {have} {of}."
+        return f"The change still seems to be needed: the upstream has {have} {of}."
 
     def _text(self, tree: str, path: str) -> str:
         return decoded(self._store.git.run("cat-file", "blob", f"{tree}:{path}").stdout)

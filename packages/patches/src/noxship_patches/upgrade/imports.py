@@ -4,7 +4,7 @@ import ast
 import re
 import textwrap
 
-from noxship_patches.checks.scopes import parse_python
+from noxship_patches.checks.scopes import all_statements, parse_python
 from noxship_patches.diffs.model import encoded, split_lines
 from noxship_patches.upgrade.conflicts import Conflicted
 
@@ -17,22 +17,23 @@ def settle(file: Conflicted, index: int) -> str | None:
     """The text for one block, or None unless all three of its sides are nothing but imports."""
     block = file.blocks[index]
     texts = (block.upstream, block.base, block.patch)
-    first = file.line_of(index, lambda each: each.upstream)
-    module = parse_python(encoded(file.side(lambda each: each.upstream)))
-    if module is None or "#" in block.base + block.patch:
+    names_only = all(re.fullmatch(r"(\s*\w+( as \w+)?,\r?\n)*", text) for text in texts)
+    sides = [_statements(textwrap.dedent(text)) for text in texts]
+    if "#" in block.base + block.patch or not (names_only or None not in sides):
         return None
-    imports = [node for node in ast.walk(module) if isinstance(node, Import)]
+    if (module := parse_python(encoded(file.side(lambda each: each.upstream)))) is None:
+        return None
+    first = file.line_of(index, lambda each: each.upstream)
+    imports = [node for node in all_statements(module) if isinstance(node, Import)]
     last = first + block.upstream.count("\n") - 1
     around = next((n for n in imports if n.lineno < first and last < (n.end_lineno or 0)), None)
-    if isinstance(around, ast.ImportFrom):  # The block lies within the brackets of one statement.
-        sides = [
-            _statements(f"from {_source(around)} import (\n{text})" * bool(text.strip())) for text in texts
-        ]
-        if not all(re.fullmatch(r"(\s*\w+( as \w+)?,\r?\n)*", text) for text in texts):
-            return None
-    elif any(first <= node.lineno <= last for node in imports) and len({*map(_indents, texts)} - {()}) == 1:
-        sides = [_statements(textwrap.dedent(text)) for text in texts]
-    else:
+    if isinstance(around, ast.ImportFrom) and names_only:  # Within the brackets of one statement.
+        sides = [_statements(text and f"from {_source(around)} import (\n{text})") for text in texts]
+    elif (
+        around
+        or not any(first <= n.lineno <= last for n in imports)
+        or len({*map(_indents, texts)} - {()}) > 1
+    ):
         return None
     upstream, base, patch = sides
     if upstream is None or base is None or patch is None or _bindings(base) - _bindings(patch):

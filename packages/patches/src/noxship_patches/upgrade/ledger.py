@@ -119,7 +119,7 @@ class _Books:
         added, removed = self._diff.added(self._home(entry)), self._diff.removed(entry.path)
         wanted = significant(line[1:] for line in left if line[0] == "+")
         if place := self._diff.new_place(wanted):
-            added = added | self._diff.added(place[0])
+            added = added | self._diff.added(place.path)
         only_removes = all(line[0] == "-" for line in lines)
 
         def made(mark: str, text: str) -> bool:

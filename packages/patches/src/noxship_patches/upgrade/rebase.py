@@ -145,11 +145,13 @@ class _Rebase:
         """Merge the patches that are left. Like a rebase, stop at the first that is in conflict."""
         report, upgrade, old = self.report, self._upgrade, self.old
         for number, commit in list(enumerate(commits_of(old)))[upgrade.carried :]:
-            merged = self._merge(number, commits[-1].tree if commits else self._base)
+            merged = self._merge(number, onto := commits[-1].tree if commits else self._base)
+            sides = (old.trees[number], commit.tree), (onto, merged.tree)
+            report.findings += scope_changes(self._store, self._upstream.name, *sides)
             commits.append(structs.replace(commit, tree=merged.tree))
             if merged.conflicts:
                 where = "Edit it in the work tree, with the conflicts."
-                report.findings += self._defects(merged.tree, set(merged.conflicts), where)
+                report.findings += new_defects(self._so_far(merged.tree, set(merged.conflicts)), where)
                 report.waiting = len(old.patches) - number - 1
                 stopped = structs.replace(upgrade, carried=number + 1, conflicts=merged.conflicts)
                 work.switch(self._base, commits, old.pin, self._log, upgrade=stopped, report=report)
@@ -162,7 +164,8 @@ class _Rebase:
             merged = self._merge(number, tree)
             broken |= set(merged.conflicts)
             tree = self._for_the_patch(merged, tree)
-        found = self._defects(tree, broken, "It will need fixing after the upgrade.")
+        # The checks that parse every file would take longer than the forecast itself.
+        found = new_defects(self._so_far(tree, broken), "Do that after the upgrade.", across_files=False)
         self.report.findings += [structs.replace(finding, warning=True) for finding in found]
         return self.report
 
@@ -173,9 +176,6 @@ class _Rebase:
         report.merged[patch.path] = merged.results
         report.resolved += merged.resolved
         report.conflicts += self._advisor.notes(patch, merged)
-        report.findings += scope_changes(
-            self._store, self._upstream.name, (before, after), (onto, merged.tree)
-        )
         return merged
 
     def _for_the_patch(self, merged: Merge, onto: str) -> str:
@@ -190,11 +190,8 @@ class _Rebase:
             blobs[path] = git.blob(text, files[path].mode) if file.blocks else unmerged.get(path)
         return git.with_files(merged.tree, blobs)
 
-    def _defects(self, tree: str, broken: set[str], where: str) -> list[Finding]:
-        trees = [self._base, tree]
-        return new_defects(
-            Applied(self._upstream, self._upgrade.pin, self._store, trees, broken=broken), where
-        )
+    def _so_far(self, tree: str, broken: set[str]) -> Applied:
+        return Applied(self._upstream, self._upgrade.pin, self._store, [self._base, tree], broken=broken)
 
     def _finish(self, work: WorkTree, commits: list[Commit]) -> Report:
         report, upgrade, upstream = self.report, self._upgrade, self._upstream

@@ -5,12 +5,20 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 from noxship_patches.diffs.model import decoded, unquote
 from noxship_patches.sources.store import Store
 
 _MOST_PLACES = 20
 """A line that was added more often than this says nothing about where code went."""
+
+
+class Place(NamedTuple):
+    path: str
+    line: int
+    found: int
+    """How many of the lines that were looked for are there."""
 
 
 class UpstreamDiff:
@@ -28,18 +36,19 @@ class UpstreamDiff:
     def removed(self, path: str) -> set[str]:
         return {line.strip() for line in re.findall(r"(?m)^-(.*)", self._hunks.get(path, ""))}
 
-    def new_place(self, lines: Collection[str]) -> tuple[str, int, int] | None:
-        """The file and line where at least half of these lines were added, and how many were."""
+    def new_place(self, lines: Collection[str]) -> Place | None:
+        """Where at least half of these lines were added."""
         clues = {line for line in lines if len(line) >= 8 and len(self._places.get(line, ())) <= _MOST_PLACES}
         found: dict[str, dict[str, int]] = defaultdict(dict)
         for clue in clues:
             for path, number in self._places.get(clue, ()):
                 found[path].setdefault(clue, number)
         for path in sorted(found, key=lambda path: (-len(found[path]), path))[:1]:
-            if 2 * len(found[path]) >= len(clues) and sum(map(len, found[path])) >= 25:
+            telling = sum(map(len, found[path])) >= 25 and (len(found[path]) > 1 or len(found) == 1)
+            if telling and 2 * len(found[path]) >= len(clues):
                 numbers = sorted(found[path].values())
                 middle = numbers[len(numbers) // 2]
-                return path, next(n for n in numbers if n >= middle - 2 * len(lines)), len(numbers)
+                return Place(path, next(n for n in numbers if n >= middle - 2 * len(lines)), len(numbers))
         return None
 
     @cached_property
