@@ -157,7 +157,7 @@ def test_statements_are_those_that_python_compiles(name):
         compiled |= {line for _, line in dis.findlinestarts(code) if line}
         waiting += [each for each in code.co_consts if hasattr(each, "co_code")]
     nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]
-    spans = list(statements(source))
+    spans = list(statements(source, set(range(source.count("\n") + 1))))
     inert = {n.lineno for n in nodes if isinstance(getattr(n, "value", n), ast.Constant | None)}
 
     assert compiled - inert <= {line for span in spans for line in span}

@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -304,3 +305,27 @@ def test_after_a_save_the_series_gives_exactly_the_work_tree(two, seed):
 
         assert two.verify().outputs.tree == tree
         assert (work.git("rev-parse", "HEAD^{tree}"), work.git("status", "--short")) == (tree, "")
+
+
+def test_a_receipt_is_not_reused_over_a_damaged_cache_or_wheel(bench):
+    bench.publish("1.0")
+    wheel = Path(bench.table('pypi = "lib==1.0"').verify().outputs.wheel)
+    wheel = wheel.parent.rename(wheel.parent.with_name("patches-lib")) / wheel.name
+    damage = noxship_patches.steps(bench.repo.project())[0].damage
+    assert damage() is None
+
+    wheel.write_bytes(wheel.read_bytes()[:-5])
+    assert damage() == "its wheel is damaged"
+    (cache_path("lib") / "HEAD").write_text("")
+    assert damage() == "its cache was damaged"
+
+
+def test_clean_is_offered_old_locks_and_stores_that_have_long_been_idle(two):
+    two.repo.write({"locks/upstream-gone.toml": ""})
+    for name in ("lib", "idle", "busy"):
+        seal = Store.cached(name).path / "noxship.seal"
+        os.utime(seal, None if name == "busy" else (0, 0))
+
+    found = noxship_patches.PATCHES.unused(two.repo.project())
+
+    assert [each.path.name for each in found] == ["upstream-gone.toml", "idle.git"]

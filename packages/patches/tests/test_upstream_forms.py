@@ -110,7 +110,7 @@ def test_a_series_for_other_hardware_does_not_hold_up_a_release(bench):
 
     assert [step.release for step in noxship_patches.steps(project)] == [False, False]
     assert (noxship_patches.PATCHES.preflight(project), noxship_patches.placeholders(project)) == ([], {})
-    assert bench.ids() == ["stale-lock:upstream-lib"]
+    assert (bench.lock(), bench.ids()) == ([], ["stale-lock:upstream-lib"])
 
 
 def test_any_hunks_of_a_series_can_be_tried_alone(bench, tmp_path):

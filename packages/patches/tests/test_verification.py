@@ -126,6 +126,7 @@ def test_private_names_and_fields_count_as_redefinitions(bench):
     bench.series(a={"lib/a.py": f"import os\nimport os\n\nclass A:\n{twice}"})
 
     assert bench.declare().ids() == [f"redefinition:lib:{name}" for name in ("a.os", "A.x", "A._f")]
+    assert [finding.warning for finding in bench.verify().findings] == [True, False, False]
 
 
 def test_the_upstreams_own_defects_are_not_the_patchs(bench):

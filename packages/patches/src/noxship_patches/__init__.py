@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from noxship_core import Finding, Project, Result, Run, Step
+from noxship_core import Finding, Project, Result, Run, Step, UserError
 from noxship_core.kinds import StepKind
 from noxship_core.outputs import Series
 from noxship_core.processes import Log
@@ -11,6 +11,7 @@ from noxship_core.steps import pytest_settings
 from noxship_patches.config import Declared, Probes, declared, named
 from noxship_patches.coverage import counts
 from noxship_patches.demands import probe_demands, probe_paths, series_demands
+from noxship_patches.leftovers import damage, unused
 from noxship_patches.sources import submodule
 
 __all__ = ["PATCHES", "PROBES", "lock", "placeholders", "stale_locks", "steps"]
@@ -24,7 +25,15 @@ def lock(project: Project, log: Log, upgrade: bool = False) -> list[str]:
     """Renew the locks that are stale, or all of them with `upgrade`. Returns the paths that changed."""
     from noxship_patches.sources.pristine import renew
 
-    return [upstream.lock_file for upstream in declared(project) if renew(upstream, log, upgrade)]
+    written = []
+    for upstream in declared(project):
+        try:
+            written += [upstream.lock_file] * renew(upstream, log, upgrade)
+        except UserError as error:
+            if upstream.config.release:
+                raise
+            log.progress(f"warning: `{upstream.name}` is not locked, but no release needs it: {error}")
+    return written
 
 
 def stale_locks(project: Project) -> list[Finding]:
@@ -60,6 +69,7 @@ def _series_step(upstream: Declared) -> Step:
         facts=partial(_facts, upstream),
         machine=partial(_machine, upstream),
         release=upstream.config.release,
+        damage=partial(damage, upstream),
     )
 
 
@@ -132,6 +142,7 @@ PATCHES = StepKind(
     placeholders=placeholders,
     preflight=_preflight,
     series=_subsets,
+    unused=unused,
     demands=series_demands,
     conclude=counts.conclude,
     sections=counts.sections,

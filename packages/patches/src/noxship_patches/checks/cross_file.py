@@ -4,9 +4,11 @@ Each is reported only where no run of the code could be right, and only if the p
 """
 
 import ast
+import gc
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from inspect import Parameter, Signature
 
 from msgspec import Struct
@@ -36,6 +38,17 @@ class Fault(Struct, frozen=True):
     """The changed file that brings it about."""
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Syntax trees have no cycles, and looking for some among their nodes doubles the time to build them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_no_collection()
 def faults(store: Store, before: str, after: str, root: str, broken: Collection[str]) -> list[Fault]:
     """`broken` are files that lack some of their changes, so that nothing can be said about them."""
     entries = entries_between(store.git, before, after, "*.py")

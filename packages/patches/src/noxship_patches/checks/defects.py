@@ -145,11 +145,16 @@ def _beyond(found: list[Defect], known: Collection[Defect]) -> list[Defect]:
 def _finding(
     applied: Applied, path: str, defect: Defect, content: bytes, where: str, cause: str = ""
 ) -> Finding:
-    text = "".join(decoded(content).split("\n")[defect.line - 1 : defect.line])
+    lines = decoded(content).split("\n")
+    text = "".join(lines[defect.line - 1 : defect.line])
     identity = f"{defect.kind}:{applied.upstream.name}:{defect.subject}"
     here, patch = f"{path}:{defect.line}", _blame(applied, path, text) or _blame(applied, cause, "")
     message = f"{here}: {defect.message}" if patch else defect.message
-    return Finding(identity, patch or here, message, f"{_FIXES[defect.kind]}. {where}", text)
+    fix, harmless = f"{_FIXES[defect.kind]}. {where}", False
+    if defect.kind == "redefinition" and (first := re.search(r"from line (\d+)", defect.message)):
+        twin = "".join(lines[int(first[1]) - 1 : int(first[1])])
+        harmless = twin.split() == text.split() and text.lstrip().startswith(("import ", "from "))
+    return Finding(identity, patch or here, message, fix, text, warning=harmless)
 
 
 def _blame(applied: Applied, path: str, text: str) -> str | None:

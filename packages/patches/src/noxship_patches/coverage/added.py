@@ -29,7 +29,8 @@ def added_lines(applied: Applied, table: Path) -> list[HunkLines]:
     for path, content in zip(owners, applied.store.git.contents([files[p] for p in owners]), strict=True):
         text, watched = decoded(content), set[int]()
         lines, python = text.split("\n"), path.endswith(".py")
-        spans = {number: span for span in statements(text) for number in span} if python else {}
+        added = {number for number, owner in enumerate(owners[path], 1) if owner}
+        spans = {number: span for span in statements(text, added) for number in span} if python else {}
         for number, owner in enumerate(owners[path], 1):
             if not (owner and lines[number - 1].strip()):
                 continue

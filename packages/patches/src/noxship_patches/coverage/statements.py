@@ -4,7 +4,7 @@ It scans and does not parse, so it is quick, and reads the syntax of Pythons new
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 _STRING = (
     r"""(?:'''(?:[^\\]|\\.)*?'''|\"\"\"(?:[^\\]|\\.)*?\"\"\"|'(?:[^\\'\n]|\\.)*+'|"(?:[^\\"\n]|\\.)*+")"""
@@ -21,16 +21,17 @@ _NO_CODE = re.compile(
 )
 
 
-def statements(source: str) -> Iterator[range]:
-    """The lines of each statement that Python runs. Of `if` or `def`, that is the part up to the colon."""
+def statements(source: str, lines: Set[int]) -> Iterator[range]:
+    """Each statement that Python runs and that has one of these lines. `if` and `def` end at the colon."""
     first = line = 1
     depth, start, parts = 0, 0, list[str]()
     source = source.removeprefix("\ufeff") + "\n"
     for token in _TOKEN.finditer(source):
         text = token[0]
         if text == "\n" and depth <= 0:
-            if not _NO_CODE.fullmatch("".join([*parts, source[start : token.start()]])):
-                yield range(first, line + 1)
+            wanted = not lines.isdisjoint(span := range(first, line + 1))
+            if wanted and not _NO_CODE.fullmatch("".join([*parts, source[start : token.start()]])):
+                yield span
             first, depth, start, parts = line + 1, 0, token.end(), []
         elif text in "([{":
             depth += 1

@@ -28,7 +28,7 @@ _ISOLATED = {
     **{f"GIT_{role}_NAME": "noxship" for role in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{role}_EMAIL": "noxship@example.org" for role in ("AUTHOR", "COMMITTER")},
 }
-_LOCK, _SEAL = "noxship.lock", "noxship.seal"
+LOCK, SEAL = "noxship.lock", "noxship.seal"
 
 
 class Change(Struct, frozen=True):
@@ -51,27 +51,29 @@ class Store:
 
     @classmethod
     def cached(cls, name: str, log: Log | None = None) -> "Store":
-        """Its refs are named by content, so projects that use the same name can share it.
-
-        If its files are not as they were left, git checks them all, and a damaged store starts again.
-        """
+        """Its refs are named by content, so projects that use the same name can share it."""
         store = cls(cache_path(name), log=log)
         if not is_sealed(store.path):
-            with store.lock():
-                if not store._is_sound():
-                    store._say(f"the cache {store.path} is damaged, so it is made again")
-                    for entry in set(store.path.iterdir()) - {store.path / _LOCK}:
-                        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-                    store._create()
-                store.seal()
+            store.repair()
         return store
 
+    def repair(self) -> bool:
+        """Have git check every file, and start again if one is damaged. Returns whether one was."""
+        with self.lock():
+            if damaged := not self._is_sound():
+                self._say(f"the cache {self.path} is damaged, so it is made again")
+                for entry in set(self.path.iterdir()) - {self.path / LOCK}:
+                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                self._create()
+            self.seal()
+        return damaged
+
     def seal(self) -> None:
-        write_atomic(self.path / _SEAL, _stamp(self.path))
+        write_atomic(self.path / SEAL, _stamp(self.path))
 
     def lock(self) -> AbstractContextManager[None]:
         return locked(
-            self.path / _LOCK, lambda: self._say(f"waiting for another process that uses {self.path}")
+            self.path / LOCK, lambda: self._say(f"waiting for another process that uses {self.path}")
         )
 
     def _say(self, text: str) -> None:
@@ -159,7 +161,7 @@ def cache_path(name: str) -> Path:
 
 def is_sealed(git_dir: Path) -> bool:
     """Whether a store's files are as noxship left them."""
-    return (git_dir / _SEAL).is_file() and (git_dir / _SEAL).read_bytes() == _stamp(git_dir).encode()
+    return (git_dir / SEAL).is_file() and (git_dir / SEAL).read_bytes() == _stamp(git_dir).encode()
 
 
 def stamp(folder: Path, without: Collection[str] = ()) -> str:
@@ -175,4 +177,4 @@ def stamp(folder: Path, without: Collection[str] = ()) -> str:
 
 
 def _stamp(git_dir: Path) -> str:
-    return stamp(git_dir, (_LOCK, _SEAL))
+    return stamp(git_dir, (LOCK, SEAL))
