@@ -17,7 +17,7 @@ from .adapters.protocol import Block
 from .records import CaseSpec, Shard
 
 CHUNK = 1 << 21
-"""Elements in memory at once."""
+"""Elements in memory at once. The CPU takes a sixteenth, which fits its cache."""
 SMALL = 1 << 19
 """A tensor up to this size is handled on the CPU. On a shared GPU, each kernel waits for its rank's turn."""
 
@@ -60,7 +60,7 @@ def chunks(block: Block) -> Iterator[Block]:
     if not block.shape:
         yield replace(block, values=block.values.detach().view(1), shape=(1,), offset=(0,))
     elif block.values.numel():
-        rows = max(1, CHUNK // math.prod(block.shape[1:]))
+        rows = max(1, (CHUNK // 16 if block.values.is_cpu else CHUNK) // math.prod(block.shape[1:]))
         for number, values in enumerate(block.values.detach().split(rows)):
             yield replace(block, values=values, offset=(block.offset[0] + number * rows, *block.offset[1:]))
 
