@@ -76,7 +76,7 @@ class Recorder:
         ):
             self._write(DISPLACED, 0)
 
-    def _called(self, frame: FrameType, event: str, argument: object) -> Callable[..., object] | None:
+    def _called(self, frame: FrameType, event: str, argument: object) -> Callable[..., Any] | None:
         # Reading `frame.f_code` would wake every audit hook.
         name = frame.f_globals.get("__file__")
         watched = self._watched.get(name) if type(name) is str else None

@@ -156,10 +156,10 @@ class Comparison:
             for top, folders in votes.items()
             if folders
         }
-        if top := found.pop(self._base, None):
+        if top := found.pop(self._base, ""):
             # The member's folder is the package itself. Only what the wheel has a part of is meant.
-            inner = {name.split("/")[1] for name in self._modules if name.startswith(top)}
-            found |= {f"{self._base}{name}/": f"{top}{name}/" for name in inner if not name.endswith(".py")}
+            parts = {name.split("/")[1] for name in self._modules if name.startswith(top)}
+            found |= {f"{self._base}{name}/": f"{top}{name}/" for name in parts if not name.endswith(".py")}
         for folder, name in self._top_level.items():
             if folder.endswith("/") and self._is_wanted(folder, name):
                 found.setdefault(folder, name)

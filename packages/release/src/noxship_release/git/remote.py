@@ -80,9 +80,9 @@ class Remote:
             said = next((refusal for ref in refs if (refusal := self._push([ref]))), None)
             message, fix = "has no atomic push, so the refs went one by one", "Nothing is left to do."
             warnings.append(Finding("not-atomic", self.name, message, fix, waivable=False, warning=True))
-        if said and (fix := self._recovery(branch, commit, tags)):
+        if said and (recovery := self._recovery(branch, commit, tags)):
             raise UserError(
-                self.name, f"did not take {', '.join(tags) or branch}, which is complete here", fix, said
+                self.name, f"did not take {', '.join(tags) or branch}, which is complete here", recovery, said
             )
         return warnings
 
