@@ -1,6 +1,6 @@
 """Each step's status, judged from receipts alone, and whether that is enough for a tag."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Literal
 
 from msgspec import Struct
@@ -74,15 +74,15 @@ class Gate:
                 in_order += [] if problems else added  # With steps missing, their sum is not known yet.
         return Verdict(list(receipts.values()), in_order)
 
-    def idle_waivers(self) -> list[Finding]:
-        """A warning for each waiver that matches no finding in any receipt."""
+    def idle_waivers(self, elsewhere: Callable[[str], bool] = lambda id: False) -> list[Finding]:
+        """A warning for each waiver that matches no finding in any receipt, nor one made `elsewhere`."""
         receipts = filter(None, (self._receipts.read(step.key) for step in self._plan.steps))
         found = {finding.id for receipt in receipts for finding in receipt.result.findings}
         message, fix = "matches no finding of the steps that have run", "Delete it if its finding is gone."
         return [
             Finding(f"idle-waiver:{id}", "pyproject.toml", f"the waiver of {id} {message}", fix, warning=True)
             for id in self._project.waivers
-            if id not in found and not id.startswith("wheel-")  # Wheels are judged after the steps.
+            if id not in found and not elsewhere(id)
         ]
 
     def _judge(self, step: Step) -> StepStatus:

@@ -21,7 +21,7 @@ from noxship_engine import skips
 from noxship_engine.fingerprints import parts
 from noxship_engine.outcomes import Outcome
 from noxship_engine.plan import Plan
-from noxship_release import preflight
+from noxship_release import is_about_a_wheel, preflight
 from noxship_release.draft import Draft
 from noxship_release.evidence import Evidence
 from noxship_release.numbering import Bump
@@ -104,8 +104,8 @@ class Checklist:
             verdict = gate.verdict(self._skips)
             unchanged()
         # Of a release's own findings, no receipt knows.
-        used = {f"idle-waiver:{finding.id}" for finding in self._findings}
-        self._show([idle for idle in gate.idle_waivers() if idle.id not in used])
+        own = {finding.id for finding in self._findings}
+        self._show(gate.idle_waivers(lambda id: id in own or is_about_a_wheel(id)))
         if self._session == "tag":
             steps = {name: steps[0] for name, steps in context.plan.by_name.items()}
             passed = [Outcome(steps[r.step], "passed", r.result.summary, r, True) for r in verdict.receipts]

@@ -8,6 +8,7 @@ from noxship.context import Context, Session
 from noxship_core import Project
 from noxship_core.wording import counted, listed
 from noxship_engine.gate import StepStatus
+from noxship_release import is_about_a_wheel
 
 
 def show(context: Context, options: Namespace) -> None:
@@ -25,7 +26,7 @@ def show(context: Context, options: Namespace) -> None:
         )
         return
     # The table shows the other problems, each of which is a step's.
-    context.console.findings([*gate.idle_waivers(), *(problem for problem in problems if problem.session)])
+    context.console.findings([*gate.idle_waivers(is_about_a_wheel), *(p for p in problems if p.session)])
     rows = [
         (branch + status.step.key, status.state, status.reason + _aside(status))
         for branch, status in _tree(statuses, None, "")

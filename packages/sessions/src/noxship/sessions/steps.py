@@ -9,6 +9,7 @@ from noxship_core import Step
 from noxship_core.kinds import StepKind
 from noxship_core.wording import listed
 from noxship_engine.plan import Plan
+from noxship_release import is_about_a_wheel
 
 
 def kind_sessions(plan: Plan) -> list[Session]:
@@ -73,7 +74,7 @@ def _run_steps(kind: StepKind, names: list[str], context: Context, options: Name
     arguments = [word for pair in given for word in pair] + getattr(options, "rest", [])
     outcomes = context.perform(names, rerun=options.rerun, arguments=arguments)
     if kind.reviews_waivers and not arguments:
-        context.console.findings(context.gate().idle_waivers())
+        context.console.findings(context.gate().idle_waivers(is_about_a_wheel))
     context.report(outcomes)
     if arguments:
         results = [o.receipt.result for o in outcomes if o.receipt and o.step.name in names]
