@@ -124,6 +124,8 @@ def test_a_line_moves_together_and_leaves_the_others(several):
 
 
 def test_only_the_steps_of_the_packages_and_what_they_depend_on(several):
+    file = "packages/low/pyproject.toml"
+    several.repo.write({file: several.repo.read(file) + '[dependency-groups]\ndev = ["top"]\n'}).commit()
     project = several.repo.project()
     about = {"lint": (), **{name: (name,) for name in project.members}}
     steps = [Step(name=n, description="", action=Result, members=members) for n, members in about.items()]

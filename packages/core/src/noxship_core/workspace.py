@@ -65,14 +65,14 @@ class Member(Struct, frozen=True):
         """The path, from the project's root, of one of this member's files."""
         return name if self.path == "." else f"{self.path}/{name}"
 
-    def requirements(self) -> Iterator[str]:
+    def requirements(self, *, groups: bool = True) -> Iterator[str]:
         """Every requirement that it declares: dependencies, extras and groups."""
-        project = self.pyproject.get("project", {})
+        project, development = self.pyproject.get("project", {}), self.pyproject if groups else {}
         for group in (
             project.get("dependencies", []),
             *project.get("optional-dependencies", {}).values(),
-            *self.pyproject.get("dependency-groups", {}).values(),
-            setting(self.pyproject, "tool.uv.dev-dependencies") or [],
+            *development.get("dependency-groups", {}).values(),
+            setting(development, "tool.uv.dev-dependencies") or [],
         ):
             yield from (entry for entry in group if isinstance(entry, str))
 
@@ -119,10 +119,10 @@ def discover(reader: Reader, pyproject: dict[str, Any]) -> dict[str, Member]:
     return members
 
 
-def dependency_graph(members: Mapping[str, Member]) -> dict[str, set[str]]:
+def dependency_graph(members: Mapping[str, Member], *, groups: bool = True) -> dict[str, set[str]]:
     """For each member, the siblings that it declares."""
     return {
-        name: set(map(package_name, m.requirements())) & members.keys() - {name}
+        name: set(map(package_name, m.requirements(groups=groups))) & members.keys() - {name}
         for name, m in members.items()
     }
 

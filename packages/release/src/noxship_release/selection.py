@@ -7,7 +7,7 @@ from msgspec import Struct
 from noxship_core import Project, Step, UserError
 from noxship_core.errors import suggest
 from noxship_core.versions import Line
-from noxship_core.workspace import package_name, reachable
+from noxship_core.workspace import dependency_graph, package_name, reachable
 from noxship_release.git.commits import ReleaseCommit
 from noxship_release.numbering import CURRENT, WORDS, exact, next_version
 from noxship_release.unreleased import Unreleased
@@ -66,7 +66,8 @@ class Request(Struct, frozen=True):
 def concerning(project: Project, lines: Collection[Line], steps: Iterable[Step]) -> set[str]:
     """The names of the steps that are about the repository, these lines, or what they depend on."""
     released = {member for line in lines for member in line.members}
-    members = reachable(project.graph, released)
+    # Users install no dependency group, and through those nearly every sibling reaches every other.
+    members = reachable(dependency_graph(project.members, groups=False), released)
     # A member that is never released, such as a root with integration tests, counts for what it uses.
     for name, member in project.members.items():
         if not project.is_package(member) and (
