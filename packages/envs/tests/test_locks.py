@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+import noxship_envs
 from noxship_core import UserError
 from noxship_core.processes import uv
 from noxship_envs.locking import urls
@@ -232,3 +233,22 @@ def test_pins_survive_the_lock_file_and_a_stand_in_lacks_only_what_is_needed(see
     assert lacking == {
         name for name in names if name not in present and {DECLARED, *lacking} & set(via[name])
     }
+
+
+def test_an_environment_that_cannot_be_locked_does_not_stop_the_others(lab, index):
+    index.add("alpha", "1.0")
+    lab.declare('requirements = ["absent"]\n[tool.noxship.env.other]\nrequirements = ["alpha"]')
+    with pytest.raises(UserError, match=r"Not locked: lab. Written: .*locks/other.txt. .*--skip env-lab="):
+        noxship_envs.lock(lab.repo.project(), lab.repo.run().log, {})
+    assert "alpha==1.0" in lab.repo.read("locks/other.txt")
+
+
+def test_a_submodule_that_uv_needs_is_not_checked_out(lab):
+    workspace = '[tool.uv.sources]\ngym = { workspace = true }\n[tool.uv.workspace]\nmembers = ["third/*"]\n'
+    project = '[project]\nname = "a"\nversion = "1"\ndependencies = ["gym"]\n[tool.noxship]\n'
+    lab.repo.write(
+        {"pyproject.toml": project + workspace, "uv.lock": "version = 1\nrequires-python = '>=3'\n"}
+    )
+    lab.repo.write({".gitmodules": '[submodule "gym"]\npath = third/gym\n'})
+    with pytest.raises(UserError, match=r"git submodule update .* third/gym"):
+        noxship_envs.lock(lab.repo.project(), lab.repo.run().log, {})

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from noxship_core import Finding, Project, Result, Run, Step, Upstream
+from noxship_core import Finding, Project, Result, Run, Step, Upstream, UserError
 from noxship_core.demands import Demand
 from noxship_core.kinds import LockRun, StepKind, Unused
 from noxship_core.processes import Log
@@ -51,7 +51,20 @@ def lock(
     from noxship_envs.locking.files import renew
 
     chosen = dict.fromkeys(each.lock_owner for each in declarations(project) if not only or each.name in only)
-    return [path for each in chosen for path in renew(each, log, upstreams, upgrade)]
+    written, failed = [], {}
+    for each in chosen:
+        try:
+            written += renew(each, log, upstreams, upgrade)
+        except UserError as error:
+            failed[each.name] = error
+    for name, error in failed.items():
+        if len(chosen) == 1:
+            raise error
+        fix = f"{error.mend}\nNot locked: {', '.join(failed)}."
+        fix += f" Written: {', '.join(written)}." * bool(written)
+        fix += f" A release from this machine can `--skip env-{name}=REASON`, with the steps that need it."
+        raise UserError(error.place, error.cause, fix, error.detail)
+    return written
 
 
 def stale_locks(project: Project) -> list[Finding]:

@@ -6,6 +6,8 @@ from pathlib import Path
 from noxship_core import Finding, Upstream, UserError, processes
 from noxship_core.files import digest
 from noxship_core.processes import uv
+from noxship_core.wording import listed
+from noxship_core.workspace import submodules
 from noxship_envs.declaration import Declaration
 from noxship_envs.installers import uv_environ
 from noxship_envs.metadata import pins
@@ -113,5 +115,10 @@ def _stale_uv_lock(declaration: Declaration, python: str | None) -> Finding | No
             return None
     said = done.stderr.decode(errors="replace").strip()
     if "needs to be updated" not in said:
-        raise UvRefusedError("uv.lock", "uv refuses to check it", "Fix what uv reports.", said)
+        fix = "Fix what uv reports."
+        if absent := [
+            path for path in submodules(declaration.project.reader) if not any(root.glob(f"{path}/*"))
+        ]:
+            fix = f"Run `git submodule update --init --recursive`: uv may need {listed(absent)}."
+        raise UvRefusedError("uv.lock", "uv refuses to check it", fix, said)
     return stale(declaration, "uv.lock", "`uv lock --check` finds that it does not fit the workspace")
