@@ -156,3 +156,42 @@ def test_a_workflow_that_exists_is_kept(bare, init):
     bare.write({".github/workflows/noxship.yml": "# Ours\n"})
     assert "Nothing to add" in init("--ci=github")
     assert bare.read(".github/workflows/noxship.yml") == "# Ours\n"
+
+
+@pytest.mark.parametrize("start", ['<<"END" bash -exu -o pipefail', "/bin/bash -e <<END"])
+def test_a_dockerfiles_here_document_and_a_value_with_spaces(bare, init, start):
+    variables = 'ARG SOME="a b"\nENV WANTED=${SOME}\n'
+    bare.write({"Dockerfile": f"FROM python\n{variables}RUN {start}\npip install $WANTED\nEND\n"})
+    assert "Not translated\n  Dockerfile:1: whatever the image python holds\n\n" in init()
+    assert bare.project().config["env"]["default"]["requirements"] == ["a", "b"]
+
+
+@pytest.mark.parametrize(("image", "told"), [("nvidia/pytorch:26.03", True), ("nvidia/cuda:12.9.1", False)])
+def test_an_image_that_brings_its_own_packages(bare, init, image, told):
+    bare.write({"Dockerfile": f"FROM {image}\nRUN pip install kernels --no-build-isolation\n"})
+    assert (f"lacks what the image {image} holds" in init()) == told
+
+
+def test_a_git_requirement_is_named_only_where_it_must_be_and_then_as_imported(bare, init):
+    plain, built = (f"git+https://example.org/{name}.git@v1.0" for name in ("Trainer-LM", "FastOps"))
+    script = f"pip install {plain}\npip install {built} --no-build-isolation\n"
+    bare.write({"build.sh": script, "train.py": "def step():\n    from fast_ops import add\n"}).commit()
+    init()
+    expected = {"requirements": [plain], "build": [{"requirement": f"fast-ops @ {built}"}], "members": []}
+    assert bare.project().config["env"]["main"] == expected
+
+
+def test_a_large_tree_of_patches_in_no_series_takes_one_line(bare, init):
+    bare.write({f"hardware/npu/{letter}/a.py.patch": patch("a.py") for letter in "abcdefghijkl"})
+    bare.write({"hardware/tests/b.patch": patch("b.py")})
+    lines = [line.strip() for line in init().splitlines() if "in no series" in line]
+    assert [line.partition(" (")[0] for line in lines] == [
+        "hardware/npu/: patches in no series: all 12 in it and below it",
+        "hardware/tests/: patches in no series: b.patch",
+    ]
+
+
+def test_a_package_with_the_members_version_outside_the_workspace(bare, init):
+    outside = {"shim/pyproject.toml": package("shim", "1.4.0"), "demo/pyproject.toml": package("demo")}
+    bare.write(workspace(api="1.4.0", sdk="1.4.0") | outside | {"template/pyproject.toml": "{{ name }}"})
+    assert "No release bumps or builds shim." in init()

@@ -29,7 +29,7 @@ class Topic(Enum):
 class Decision(IntEnum):
     """What is left for the maintainer to decide, the most important first."""
 
-    VERSION, PATCHES, WORKFLOW, SUITES, CHECKS, BUILDS, INSTALL, PARALLEL = range(8)
+    VERSION, PATCHES, WORKFLOW, IMAGE, SUITES, CHECKS, BUILDS, INSTALL, PARALLEL = range(9)
 
 
 class Note(NamedTuple):

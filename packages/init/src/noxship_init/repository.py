@@ -40,6 +40,14 @@ class Repository:
     def name(self) -> str:
         return next((name for name, member in self.project.members.items() if member.path == "."), "")
 
+    @cached_property
+    def imported(self) -> set[str]:
+        """The top-level modules that its Python files import."""
+        found = self.project.git.ask(
+            "grep", "-hoIE", "^ *(from|import) [A-Za-z0-9_]+", "--", ":(glob)**/*.py"
+        )
+        return set((found or "").split()[1::2])
+
     @property
     def uses_uv(self) -> bool:
         """Whether pyproject.toml, or uv.lock, already says what the `default` environment holds."""

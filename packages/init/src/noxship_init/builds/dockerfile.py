@@ -13,6 +13,7 @@ from noxship_init.shell.interpreter import Shell
 from noxship_init.shell.scope import Scope
 
 _FLAGS = re.compile(r"(?:(?:\s|\\\n)*--\S+)*(?:\s|\\\n)*")
+_SHELL = r"(?:\S*/)?(?:ba)?sh(?: +(?:-\w+|pipefail))*"
 
 
 def read(text: str, recipe: Recipe, shell: Shell) -> None:
@@ -28,6 +29,8 @@ def read(text: str, recipe: Recipe, shell: Shell) -> None:
         if keyword == "FROM":
             before_from = before_from or shell.scope
             shell.scope = before_from
+        if keyword in ("ARG", "ENV"):  # Docker does not split a value into words.
+            rest = re.sub(r"""("[^"]*"|'[^']*')|\$\{[^}]*\}|\$\w+""", lambda m: m[1] or f'"{m[0]}"', rest)
         words, sources = shell.fields(_script(rest))
         sources |= {Place(place.file, place.line + n) for n in range(rest.count("\n") + 1)}
         if not words:
@@ -72,7 +75,7 @@ def _instructions(text: str, file: str) -> Iterator[tuple[Place, str, str, str]]
 
 def _script(rest: str) -> str:
     """The shell's text for an instruction in any of its forms."""
-    if here := re.fullmatch(r"(?s)<<-?[\"']?(\w+)[\"']?(?: +(?:ba)?sh)?(\n.*\n)\s*\1", rest):
+    if here := re.fullmatch(rf"(?s)(?:{_SHELL} +)?<<-?[\"']?(\w+)[\"']?(?: +{_SHELL})? *(\n.*\n)\s*\1", rest):
         return here[2]
     try:
         words = json.loads(rest) if rest.startswith("[") else None

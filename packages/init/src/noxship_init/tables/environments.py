@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from noxship_init.builds.recipe import Recipe
-from noxship_init.notes import Place, Topic
+from noxship_init.notes import Decision, Place, Topic
 from noxship_init.repository import Repository
 from noxship_init.tables.installs import Installs, Table
 from noxship_init.tables.upstreams import Upstream
@@ -12,6 +12,10 @@ from noxship_init.tables.upstreams import Upstream
 _BEYOND_DEFAULT = {"conda", "conda-file", "cuda", "upstreams", "indexes", "build"}
 """A build with none of these is light enough to be the `default` environment, where lint runs too."""
 _LISTS = r"(environment\.ya?ml|(\w+[-_])?requirements[^/]*\.txt|requirements/[^/]*\.txt)"
+_BARE = re.compile(
+    r"(.*/)?(scratch|python|ubuntu|debian|alpine|rockylinux|cuda|uv|\w*(conda|mamba|forge)3?)\b"
+)
+"""Images that hold no Python package that a suite would use."""
 
 
 def find(
@@ -33,6 +37,14 @@ def find(
         table = table or _from_lists(lists, upstreams)
     for recipe in (recipe for recipe in installing if recipe.file != source):
         recipe.note(Topic.LEFT_OUT, Place(recipe.file), f"its installs: the environment comes from {source}")
+    if images := [
+        image.text for each in installing[:1] for image in each.images if not _BARE.match(image.text)
+    ]:
+        text = (
+            f"`{name}` lacks what the image {images[-1]} holds, so it may get another torch than you ship. "
+            f"Pin the image's versions, or run noxship in the image with NOXSHIP_PYTHON_{name.upper()} set."
+        )
+        repository.decide(Decision.IMAGE, text)
     used = str(table) + repository.text("setup.py")
     for file in (file for file in lists if file not in used):
         repository.note(Topic.LEFT_OUT, Place(file), "no environment reads it")

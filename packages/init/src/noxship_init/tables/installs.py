@@ -29,7 +29,7 @@ _COMPILER_VARIABLES = re.compile(r"MAX_JOBS|TORCH_CUDA_ARCH_LIST|(NVCC|NVTE|CMAK
 
 class Installs:
     def __init__(self, repository: Repository, recipe: Recipe, upstreams: Sequence[Upstream]) -> None:
-        self._recipe = recipe
+        self._repository, self._recipe = repository, recipe
         self._members = {member.path: name for name, member in repository.project.members.items()}
         self._upstreams = {upstream.name: upstream for upstream in upstreams}
         self._table: Table = {key: [] for key in _KEYS}
@@ -94,7 +94,11 @@ class Installs:
     def _require(self, install: Install, requirement: Requirement) -> None:
         name, pin = package_name(requirement.name), pin_of(requirement)
         if name_is_guessed(install, requirement):
-            self._note(Topic.GUESSED, install, f"the package is taken to be named {name}, as its URL is")
+            # The repository `DeepEP` holds the package `deep-ep`, as its imports tell.
+            spelled = (m for m in sorted(self._repository.imported) if m.replace("_", "") == name)
+            name = requirement.name = package_name(next(spelled, name))
+            if not self._is_plain(install, requirement):
+                self._note(Topic.GUESSED, install, f"the package is taken to be named {name}, as its URL is")
         earlier, before = self._packages.pop(name, (install, None))
         if isinstance(before, Requirement) and not earlier.removed and not install.removed:
             if not pin:
@@ -139,12 +143,19 @@ class Installs:
             # A forced install replaces what another package had asked for.
             table["requirements"].append(text)
             table["overrides"] += [text] if pin_of(requirement) else []
+        elif self._is_plain(install, requirement):
+            table["requirements"].append(requirement.url)
         else:
             table["no-deps" if install.no_deps else "requirements"].append(text)
         if not known(install.index_url):
             self._note(Topic.LEFT_OUT, install, f"the index {install.index_url}")
         elif install.index_url:
             self._indexes.setdefault(install.index_url, []).append(name)
+
+    def _is_plain(self, install: Install, requirement: Requirement) -> bool:
+        """Whether its URL alone will do. uv then learns the name, and refuses no wrong guess."""
+        needs_name = install.built or install.forced or install.no_deps or install.index_url
+        return name_is_guessed(install, requirement) and not (needs_name or requirement.extras)
 
     def _build(self, install: Install, build: Table) -> None:
         command = install.command

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from noxship_init.tables.sources import Source, Sources
 
 _NO_SOURCE = "nothing says where it comes from, and at which version"
 _FROZEN = "named for another version, or a frozen copy"
+_MOST_FOLDERS = 10
 
 
 class Series(Struct):
@@ -226,7 +228,7 @@ class UpstreamFinder:
             if re.search(r"\.(patch|diff)(\.(gz|xz|bz2|zst|enc\w*|gpg|in))?$", path):
                 key = posixpath.dirname(path), "a link, or not plain text"
                 groups.setdefault(key, []).append(posixpath.basename(path))
-        for (folder, reason), names in groups.items():
+        for (folder, reason), names in _whole_trees(groups, used).items():
             text = f"patches in no series: {', '.join(names)} ({reason})"
             self._repository.note(Topic.LEFT_OUT, Place(f"{folder or '.'}/"), text)
         if open_ := {
@@ -246,6 +248,23 @@ class UpstreamFinder:
 
     def _patched(self, patch: str) -> list[str]:
         return re.findall(r"(?m)^\+\+\+ (?:b/)?([^/\s]\S*)", self._repository.text(patch))
+
+
+def _whole_trees(
+    groups: dict[tuple[str, str], list[str]], used: set[str]
+) -> dict[tuple[str, str], list[str]]:
+    """One entry for a tree of many folders whose patches are all left out for one reason."""
+    brief: dict[tuple[str, str], list[str]] = {}
+    for (folder, reason), names in groups.items():
+        for top in map(str, reversed(PurePosixPath(folder, "_").parents[:-1])):
+            inside = {key: len(each) for key, each in groups.items() if below(key[0], top)}
+            alike = {why for _, why in inside} == {reason} and not any(below(patch, top) for patch in used)
+            if alike and len(inside) > _MOST_FOLDERS:
+                brief[top, reason] = [f"all {sum(inside.values())} in it and below it"]
+                break
+        else:
+            brief[folder, reason] = names
+    return brief
 
 
 def _by_folder(files: list[str]) -> dict[str, list[str]]:

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from noxship_core import version_files
+from noxship_core import UserError, version_files
 from noxship_core.versions import Line
 from noxship_core.wording import listed
 from noxship_core.workspace import Member
@@ -37,6 +38,7 @@ def find(repository: Repository) -> Versions:
     packages = [member for member in project.members.values() if project.is_package(member)]
     stated = {member.name: version for member in packages if (version := _stated(repository, member))}
     forms = {member.name: form for member in packages if (form := _own_form(member, tags))}
+    _note_outsiders(repository, set(stated.values()))
     if len(set(stated.values())) > 1 or len(set(forms.values())) > 1:
         return _independent(repository, stated, forms, tags)
 
@@ -85,6 +87,24 @@ def _independent(
     text += f" Check the tags and the packages of {listed(f'`line.{name}`' for name in lines)}." * bool(lines)
     repository.decide(Decision.VERSION, text)
     return Versions(None, {"independent": True, **({"tag": pattern} if pattern else {})}, lines)
+
+
+def _note_outsiders(repository: Repository, versions: set[str]) -> None:
+    """A workspace may leave out a package that has so far been released with the others."""
+    project, outside = repository.project, []
+    known = {member.file("pyproject.toml") for member in project.members.values()}
+    for file in (file for file in repository.files if file.endswith("/pyproject.toml") and file not in known):
+        with suppress(UserError):  # A template, or a test's fixture.
+            document = project.reader.toml(file)
+            member = Member(version_files.name_in(document), file.rpartition("/")[0], document)
+            if (version := _stated(repository, member)) in versions - {"0.0.0", "0.0.1", "0.1.0"}:
+                repository.note(
+                    Topic.LEFT_OUT, Place(file), f"has the members' version {version}, but is none"
+                )
+                outside.append(member.path)
+    if outside:
+        text = f"No release bumps or builds {listed(outside, 2)}. To change that, list them in `members`."
+        repository.decide(Decision.VERSION, text)
 
 
 def _compare_with_tags(repository: Repository, current: str, form: str, tags: list[Tag]) -> None:
