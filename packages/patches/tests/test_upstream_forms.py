@@ -69,6 +69,16 @@ def test_an_upgrade_moves_the_gitlink_and_the_checkout(sub, moved_first):
     assert step.facts() != before
 
 
+def test_an_upgrade_leaves_a_checkout_with_commits_on_no_branch_where_it_is(sub):
+    sub.release("v2", {"lib/pool.py": ("spare = 0", "spare = 1")})
+    for command in ("fetch --tags", "switch --detach", "commit --allow-empty -m Mine"):
+        sub.repo.git("-C", "third party/lib", *command.split())
+
+    assert [finding.id for finding in sub.upgrade("v2").findings] == ["submodule-moved:lib"]
+
+    assert sub.repo.git("-C", "third party/lib", "log", "-1", "--format=%s") == "Mine"
+
+
 def test_a_folder_that_is_no_submodule(sub):
     [finding] = sub.table('submodule = "third-party/lib"').verify().findings
 

@@ -66,11 +66,14 @@ def mismatch(upstream: Declared) -> Iterator[Finding]:
 
 
 def move(upstream: Declared, commit: str) -> None:
-    """Stage the new gitlink. A checkout follows unless it has changes in the way, or `mismatch` tells."""
-    git, path = upstream.project.git, upstream.config.submodule
+    """Stage the new gitlink. A checkout follows unless it has work of its own, or `mismatch` tells."""
+    git, path, folder = upstream.project.git, upstream.config.submodule, checkout(upstream)
+    # A submodule's HEAD is usually detached, so moving it would leave commits made there on no branch.
+    known = ("--branches", "--remotes", "--tags", gitlink(upstream) or commit)
+    follows = folder and not Git(folder).ask("rev-list", "-1", "--ignore-missing", "HEAD", "--not", *known)
     within = git("rev-parse", "--show-prefix")
     git("update-index", "--cacheinfo", SUBMODULE, commit, within + path)
-    if checkout(upstream):
+    if follows:
         git.run("submodule", "update", "--checkout", "--", path)
 
 
