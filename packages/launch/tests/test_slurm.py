@@ -54,6 +54,12 @@ def test_a_job_that_slurm_has_forgotten_is_over_once_it_left_its_status(queue, t
     assert (len(calls(tmp_path, "squeue")), batch.status()) == (1, 3)
 
 
+@pytest.mark.parametrize(("state", "status"), [("COMPLETED", 0), ("PREEMPTED", None), ("CANCELLED", None)])
+def test_a_clean_exit_counts_only_if_slurm_did_not_stop_the_job(queue, tmp_path, state, status):
+    list(queue(f"sh job.sbatch; echo 7 {state}").submit([batch := Batch("a", ["true"], tmp_path, 1)]))
+    assert batch.status() == status
+
+
 def test_the_callers_job_does_not_reach_the_new_one(queue, tmp_path, monkeypatch):
     for name in ("SLURM_JOB_ID", "SLURM_MEM_PER_CPU", "SLURM_HINT", "SQUEUE_PARTITION", "SLURM_CONF"):
         monkeypatch.setenv(name, "theirs")

@@ -103,6 +103,10 @@ class Queue(AbstractContextManager[Any]):
                     self._log.run(["scancel", *_on(job.cluster), job.number], env=self._variables)
                     yield submitted.pop(job)
                 elif state in _ENDED or (state is None and batches[index].status_file.exists()):
+                    # A trainer that is told to stop, as by preemption, may save its state and exit with 0.
+                    if state not in (None, "COMPLETED") and batches[index].status() == 0:
+                        self._log.write(f"job {job.number} ended as {state}")
+                        batches[index].status_file.unlink()
                     yield submitted.pop(job)
 
     def _sbatch(self, batch: Batch) -> JobId:
