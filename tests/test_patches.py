@@ -49,6 +49,7 @@ def test_a_defect_blocks_until_it_is_waived_and_a_stray_patch_is_noticed(project
 
     project.write({"p/b.diff": PATCH.encode()})
     assert "p/b.diff: is in no upstream's series" in project.nox("-s", "patches", fails=True)
+    assert "p/b.diff: is in no" in project.nox("-s", "patch-apply", "--", "lib", str(tmp_path / "out"))
     assert "Did you mean `lib`?" in project.nox("-s", "patch-edit", "--", "libs", fails=True)
 
 

@@ -91,7 +91,7 @@ def _probes_step(upstream: Declared, probes: Probes) -> Step:
 def _facts(upstream: Declared) -> dict[str, object]:
     facts: dict[str, object] = {
         "the series": upstream.series.paths,
-        "the unused patches": upstream.unused_patches(),
+        "the unused patches": [finding.place for finding in upstream.unused_patches()],
     }
     if upstream.config.submodule:
         facts["the submodule's commit"] = submodule.gitlink(upstream)

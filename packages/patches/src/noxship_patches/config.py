@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, structs
 
-from noxship_core import Project
+from noxship_core import Finding, Project
 from noxship_core.config import Table
 from noxship_patches.series import Series, resolve, unused
 
@@ -109,9 +109,11 @@ class Declared:
         """All of the configuration that the patched tree depends on."""
         return structs.replace(self.config, probes=None, coverage=0, release=True, python=self.python)
 
-    def unused_patches(self) -> list[str]:
+    def unused_patches(self) -> list[Finding]:
         used = {path for upstream in declared(self.project) for path in upstream.series.paths}
-        return unused(self.project, self.series, used)
+        fix = f"Add it to `patches` in [tool.noxship.upstream.{self.name}], or delete it."
+        paths = unused(self.project, self.series, used)
+        return [Finding(f"unused-patch:{path}", path, "is in no upstream's series", fix) for path in paths]
 
     def reloaded(self) -> "Declared":
         """The same upstream, as the files on disk now have it."""

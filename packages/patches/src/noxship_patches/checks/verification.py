@@ -59,10 +59,7 @@ def verify(upstream: Declared, run: Run) -> Result:
 def _left_out(upstream: Declared) -> list[Finding]:
     """Patches that a release would pass over."""
     name, series = upstream.name, upstream.series
-    findings = [finding for finding in series.findings if finding.waivable]
-    for path in upstream.unused_patches():
-        fix = f"Add it to `patches` in [tool.noxship.upstream.{name}], or delete it."
-        findings.append(Finding(f"unused-patch:{path}", path, "is in no upstream's series", fix))
+    findings = [finding for finding in series.findings if finding.waivable] + upstream.unused_patches()
     for path in upstream.project.git.ignored([*series.lists, *series.paths]):
         message, fix = "is ignored by git, so no release would hold it", "Add it with `git add --force`."
         findings.append(Finding(f"ignored-patch:{name}:{path}", path, message, fix, waivable=False))

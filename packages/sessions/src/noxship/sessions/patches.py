@@ -25,8 +25,9 @@ def apply(context: Context, options: Namespace) -> None:
     from noxship_patches.edit.worktree import WorkTree
 
     with _working_on(context, "patch-apply", options.name) as (upstream, log):
-        if unsaved := WorkTree(upstream).unsaved():
-            context.console.findings([replace(unsaved, warning=True)])
+        left_out = blocking(upstream.unused_patches(), context.project.waivers)
+        left_out += filter(None, [WorkTree(upstream).unsaved()])
+        context.console.findings([replace(finding, warning=True) for finding in left_out])
         context.console.say(install(upstream, Path(options.folder).expanduser().resolve(), log))
 
 
