@@ -57,13 +57,13 @@ def lock(
             written += renew(each, log, upstreams, upgrade)
         except UserError as error:
             failed[each.name] = error
-    for name, error in failed.items():
+    for name, first in failed.items():
         if len(chosen) == 1:
-            raise error
-        fix = f"{error.mend}\nNot locked: {', '.join(failed)}."
+            raise first
+        fix = f"{first.mend}\nNot locked: {', '.join(failed)}."
         fix += f" Written: {', '.join(written)}." * bool(written)
         fix += f" A release from this machine can `--skip env-{name}=REASON`, with the steps that need it."
-        raise UserError(error.place, error.cause, fix, error.detail)
+        raise UserError(first.place, first.cause, fix, first.detail)
     return written
 
 
