@@ -102,7 +102,7 @@ def test_a_framework_is_translated(bare, init):
         upstreams = ["server[all]", "trainer"]
         requirements = [
             "-r requirements.txt", "torch==2.9.1", "tool>=0.3", "cudnn==9.16",
-            "side @ git+https://example.org/side.git@{OTHER}#subdirectory=py",
+            "git+https://example.org/side.git@{OTHER}#subdirectory=py",
         ]
         no-deps = ["bridge @ git+https://example.org/bridge.git@dev", "numpy==2.0.0"]
         overrides = ["cudnn==9.16"]
