@@ -1,5 +1,6 @@
 """An environment that is no longer what its receipt says."""
 
+import re
 import shutil
 import subprocess
 
@@ -152,6 +153,8 @@ def test_requirements_that_only_a_build_can_tell_make_the_lock_stale(member, ind
     lab = member("seen['requires'] = open('deps.in').read().split()", {"deps.in": "alpha==1.0 beta"})
     if with_uv_lock:
         subprocess.run([uv(), "lock", "--quiet"], cwd=lab.repo.root, check=True)
+        lab.repo.write({"uv.lock": re.sub(r"revision = \d+", "revision = 1", lab.repo.read("uv.lock"))})
+        assert lab.lock().changed == [], "an older uv's lock that fits must stay as it is"
     assert lab.lock().build() == {}
     for requirements in ("alpha==2.0 beta", "alpha==2.0"):
         assert "deps.in" in lab.result.read

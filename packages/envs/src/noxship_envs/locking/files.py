@@ -34,6 +34,12 @@ def renew(declaration: Declaration, log: Log, upstreams: Mapping[str, Upstream],
             before, options = declaration.read("uv.lock"), [f"--python={python}"] * bool(python)
             options += [f"--refresh-package={member.name}" for member in declaration.unstated]
             installers.uv("resolving the workspace", "lock", *options, *["--upgrade"] * upgrade)
+            path = declaration.project.root / "uv.lock"
+            if not (stale or upgrade) and (after := declaration.read("uv.lock")) != before:
+                # A refresh makes uv write the lock in its own newest style. It now knows if the old one fits.
+                write_atomic(path, before)
+                if staleness(declaration, upstreams, python):
+                    write_atomic(path, after)
             return ["uv.lock"] * (declaration.read("uv.lock") != before)
         texts = _solve(installers, upstreams, upgrade, Path(scratch).resolve())
         lacking_marker(declaration).unlink(missing_ok=True)
