@@ -107,6 +107,12 @@ class Shape:
     def experts(self) -> int:
         return self.fields.get("num_moe_experts") or 0
 
+    @property
+    def experts_on_every_stage(self) -> bool:
+        """In every layout. A stage with none cannot take part in adding up the routers' losses."""
+        uneven = self.fields.keys() & {*UNEVEN_STAGES, "pipeline_model_parallel_layout"}
+        return bool(self.experts) and not uneven and self.fields.get("moe_layer_freq", 1) == 1
+
     def obstacle(self, split: Split) -> str | None:
         """Why the model cannot take this layout, if it cannot."""
         tp, dp, fields = split.tp, split.dp, self.fields

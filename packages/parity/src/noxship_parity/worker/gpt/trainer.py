@@ -139,6 +139,7 @@ class Trainer:
             use_distributed_optimizer=distributed,
             overlap_grad_reduce=bucketed,
             overlap_param_gather=distributed and "overlap" in switches,
+            average_in_collective="overlap" in switches and not self.setup.per_token,
             bucket_size=_bucket_size(self._chunks[0]),
         )
 

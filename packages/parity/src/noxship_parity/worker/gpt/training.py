@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 import torch.distributed as dist
 from megatron.core import parallel_state
+from megatron.core.transformer.moe import moe_utils
 
 from ..rank import Rank
 from .groups import everyone
@@ -39,10 +40,13 @@ def step(rank: Rank) -> None:
 
 
 def _train(rank: Rank, trainer: Trainer, number: int) -> None:
+    moe_utils.clear_aux_losses_tracker()
     sums = trainer.backward(number)
     trainer.step(rank.recorder, number)
     if number == 1:
         _report_scalars(rank, sums)
+        if trainer.setup.shape.experts_on_every_stage:
+            _report_router_losses(rank, trainer.setup)
 
 
 def _report_scalars(rank: Rank, sums: torch.Tensor) -> None:
@@ -53,3 +57,13 @@ def _report_scalars(rank: Rank, sums: torch.Tensor) -> None:
     rank.scalar("loss", loss / weight)
     rank.scalar("log_probs", log_probs / tokens)
     rank.scalar("entropy", entropy / tokens)
+
+
+def _report_router_losses(rank: Rank, setup: Setup) -> None:
+    """As Megatron logs them. Their faults need not show in any gradient."""
+    logged: dict[str, torch.Tensor] = {}
+    moe_utils.track_moe_metrics(
+        1 / setup.microbatches, 1, total_loss_dict=logged, num_layers=setup.shape.fields["num_layers"]
+    )
+    for name, loss in logged.items():
+        rank.scalar(name, loss)
