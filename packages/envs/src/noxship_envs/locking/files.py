@@ -2,9 +2,10 @@
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from noxship_core import Upstream
+from noxship_core import Upstream, UserError
 from noxship_core.files import digest, write_atomic
 from noxship_core.processes import Log
 from noxship_core.workspace import package_name
@@ -32,14 +33,12 @@ def renew(declaration: Declaration, log: Log, upstreams: Mapping[str, Upstream],
     with installers.watching_the_disk(), tempfile.TemporaryDirectory(prefix="noxship-") as scratch:
         if declaration.uses_uv_lock:
             before, options = declaration.read("uv.lock"), [f"--python={python}"] * bool(python)
+            if not (stale or upgrade):
+                with suppress(UserError):  # A refresh would resolve anew, and rewrite a lock that fits.
+                    installers.uv("checking uv.lock", "lock", "--check", "--no-cache", *options)
+                    return []
             options += [f"--refresh-package={member.name}" for member in declaration.unstated]
             installers.uv("resolving the workspace", "lock", *options, *["--upgrade"] * upgrade)
-            path = declaration.project.root / "uv.lock"
-            if not (stale or upgrade) and (after := declaration.read("uv.lock")) != before:
-                # A refresh makes uv write the lock in its own newest style. It now knows if the old one fits.
-                write_atomic(path, before)
-                if staleness(declaration, upstreams, python):
-                    write_atomic(path, after)
             return ["uv.lock"] * (declaration.read("uv.lock") != before)
         texts = _solve(installers, upstreams, upgrade, Path(scratch).resolve())
         lacking_marker(declaration).unlink(missing_ok=True)
