@@ -55,7 +55,7 @@ def test_a_sibling_is_never_sought_on_an_index(releaser, listed, said):
         ({LOW: "import pytest"}, "No module named 'pytest'"),
         ({LOW: "import low.own", "packages/low/src/low/own.py": "", ".gitignore": "own.py"}, "'low.own'"),
         ({LOW: "__version__ = '.'.join('010')"}, r"low\.__version__ is 0\.1\.0"),
-        ({LOW: "raise SystemExit(0)"}, "fail their import"),
+        ({LOW: "raise SystemExit(0)"}, r"(?s)fail their import.*import low\n"),
         ({LOW: None}, "cannot be built"),
     ],
 )

@@ -89,7 +89,7 @@ def main(task_file: str, answer_file: str) -> None:
             imports[name] = absent_dependency(error, own)
             if not (no_deps and imports[name]):
                 lines = [line for line in traceback.format_exc().splitlines() if "<frozen " not in line]
-                failures.append("\n".join(lines[-8:]))
+                failures.append("\n".join([f"import {name}", *lines[-8:]]))
             continue
         if name in owners and wrong_version(name, module, owners[name], distributions[owners[name]]):
             wanted = distributions[owners[name]]["version"]
