@@ -111,7 +111,7 @@ def test_a_rehearsal_reports_what_would_stop_a_release_and_goes_on(workspace):
 @pytest.mark.parametrize(
     ("meddling", "said"),
     [
-        ("echo more >> NOTES", "NOTES: changed while the release ran"),
+        ("echo more | tee -a NOTE?", "NOTES: changed while the release ran"),
         ("git commit --allow-empty -m More", "HEAD: moved while the release ran"),
     ],
 )

@@ -41,10 +41,10 @@ HARMLESS = {
     ),
 }
 
-KILL = 'rm "$0"; kill -9 0'
+KILL = 'rm "$0"; kill -9 -"$RELEASE_GROUP" 0'
 LOCKED = 'test "$1" = prepared && grep -q refs/tags/ || exit 0'
 INSIDE_GIT = {
-    "in a commit hook": ("work/.git/hooks/pre-commit", 'rm "$0"; kill -9 -"$RELEASE_GROUP" 0'),
+    "in a commit hook": ("work/.git/hooks/pre-commit", KILL),
     "with the refs locked": ("work/.git/hooks/reference-transaction", f"{LOCKED}; {KILL}"),
     # Git cannot be stopped between its two renames, so the hook does one of them for it.
     **{
