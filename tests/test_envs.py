@@ -129,3 +129,19 @@ def test_a_full_disk_is_one_clear_error(repo):
     assert done.returncode
     assert "the disk is full" in done.stdout, done.stdout + done.stderr
     assert "Full log: " in done.stdout
+
+
+def test_a_suite_and_the_build_run_on_pythons_that_noxship_provides(repo, monkeypatch):
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    repo.workspace(top=[]).configure('[tool.noxship.test.top]\npython = ["3.12", "3.13"]')
+    project, test = "packages/top/pyproject.toml", "packages/top/tests/test_top.py"
+    repo.write({project: repo.read(project).replace(">=3.11", ">=3.12"), ".gitignore": "__pycache__\n"})
+    repo.write({test: "import sys\n\n\ndef test_it():\n    assert sys.version_info[:2] == (3, 12)\n"})
+    repo.nox("-s", "lock")
+    repo.commit()
+    repo.nox("-s", "test", fails=True)
+    states = {step["name"]: step["state"] for step in repo.status()["steps"]}
+    assert (states["test-top-py3.12"], states["test-top-py3.13"]) == ("passed", "failed")
+
+    repo.nox("-s", "release", "--", "minor", "--skip=env=not here", "--skip=test=not here")
+    assert repo.git("tag") == "v0.2.0"

@@ -84,6 +84,11 @@ def cache_folder() -> Path:
     return user_cache_path("noxship")
 
 
+def python_cache() -> Path:
+    """Holds a conda prefix for each Python that the machine lacked."""
+    return cache_folder() / "pythons"
+
+
 @contextmanager
 def locked(path: Path, on_wait: Callable[[], object] = lambda: None) -> Iterator[None]:
     """Hold `path` against other processes and threads. `on_wait` is told of a wait, and may raise."""

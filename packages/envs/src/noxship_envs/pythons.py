@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from packaging.specifiers import SpecifierSet
 
 from noxship_core import UserError
-from noxship_core.files import cache_folder, locked, read_text, remove_folder
+from noxship_core.files import locked, python_cache, read_text, remove_folder
 from noxship_envs import cache
 from noxship_envs.conda import layer as conda
 from noxship_envs.config import EnvConfig
@@ -27,7 +27,7 @@ def provide(installers: Installers) -> str:
     find = partial(installers.uv, f"finding Python {request}", "python", "find", "--system", request)
     with suppress(UserError):
         return find().strip()
-    prefix = cache_folder() / "pythons" / version if (version := _version(request)) else None
+    prefix = python_cache() / version if (version := _version(request)) else None
     if not (prefix and _marker(prefix).exists()):
         with suppress(UserError), TemporaryDirectory(prefix="noxship-") as scratch:
             installers.log.progress(f"fetching Python {request}")

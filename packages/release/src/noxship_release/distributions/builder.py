@@ -1,5 +1,6 @@
 """Builds the distributions from a release commit, and proves that they install and import."""
 
+import os
 import platform
 import re
 import shutil
@@ -12,6 +13,7 @@ from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
 from noxship_core import Environment, Finding, Project, Upstream, UserError, version_files
+from noxship_core.files import python_cache
 from noxship_core.findings import Refused, blocking
 from noxship_core.processes import Log, inherited, uv
 from noxship_core.workspace import Member, package_name, setting
@@ -59,6 +61,10 @@ class Builder:
         self._config, self._tested = ReleaseConfig.of(project), tested or Tested()
         self._members = [project.members[name] for name in bumps]
         self._variables = {name: value for name, value in inherited().items() if name not in _NOT_CLEAN}
+        # uv does not know the Pythons that came from conda-forge, and may be unable to download its own.
+        self._variables["PATH"] = os.pathsep.join(
+            [*os.get_exec_path(), *map(str, python_cache().glob("*/bin"))]
+        )
         self._findings: list[Finding] = []
         self.folder = worktree.scratch / "dist"
         self._patched = PatchedWheels(project, self._tested, self.folder, self._build_upstream)
