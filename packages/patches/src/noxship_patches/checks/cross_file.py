@@ -87,8 +87,9 @@ def _broken_imports(old: Modules, new: Modules, shrunk: Sequence[tuple[str, set[
             lacking = [w for w in words if (not now or now.surely_lacks(w))]
             for word in (word for word in lacking if word in was.names and not new.exists(f"{stem}/{word}")):
                 gone[f"{stem}/{word}"] = (f"{name}.{word}", path)
-    for module in new.load(new.mentioning({*map(posixpath.basename, gone)})) if gone else ():
-        for node, outer in _certain(module.tree.body if module.tree else ()):
+    names = {*map(posixpath.basename, gone)}
+    for module in new.load(new.mentioning(names)) if gone else ():
+        for node, outer in _certain(module.tree.body if module.tree else (), module.lines_with(names)):
             for used in _uses(old, new, module, node, outer):
                 for subject, cause in filter(None, map(gone.get, _with_parents(used))):
                     message = f"it uses `{subject}`, which the series removes from {cause}"

@@ -2,6 +2,7 @@
 
 import ast
 import posixpath
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -39,6 +40,10 @@ class Module:
         if scope not in self._locals:
             self._locals[scope] = bindings(ast.iter_child_nodes(scope))
         return self._locals[scope]
+
+    def lines_with(self, words: Iterable[str]) -> set[int]:
+        pattern = re.compile(rb"\b(%s)\b" % b"|".join(re.escape(word.encode()) for word in words))
+        return {number for number, line in enumerate(self.source.splitlines(), 1) if pattern.search(line)}
 
     def surely_lacks(self, name: str) -> bool:
         open_ended = self.tree is None or any(trick in self.source for trick in _DYNAMIC)
