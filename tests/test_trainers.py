@@ -32,7 +32,7 @@ def test_each_mistake_in_a_ddp_trainer_gets_its_parameters_or_its_cause(judged):
         "batch-norm": "layers.2 normalises over one rank's samples",
         "leaves": "rank 1 ended after 1 of 2 optimizer steps",
     }
-    faults = ["none", "unreduced", "frozen", "nan", "summed", "scaled-rate", "late-no-sync"]
+    faults = ["none", "unreduced", "frozen", "nan", "summed", "scaled-rate", "late-no-sync", "padded-rows"]
     found = judged(script=["trainers/ddp.py", "{mistake}"], variants={"mistake": [*causes, *faults]}, steps=2)
     found = {key.split()[-1]: value for key, value in found.items()}
     for mistake, cause in causes.items():
@@ -44,6 +44,8 @@ def test_each_mistake_in_a_ddp_trainer_gets_its_parameters_or_its_cause(judged):
     assert "head.weight" in found["summed"]  # Clipping would have hidden it.
     assert {"head.weight", "gain"} & found["scaled-rate"] == {"head.weight"}  # The second optimizer's only.
     assert {name[-8:] for name in found["late-no-sync"]} == {"(step 2)"}
+    assert "head.weight" in found["padded-rows"]
+    assert judged.verdicts[-1].origin.startswith("`argument 1` has other padding than on one rank")
 
 
 def test_own_weights_must_be_the_same_and_the_layout_must_be_taken(judged):

@@ -36,6 +36,8 @@ def train(mistakes):
         if ("no-step" in mistakes) or ("leaves" in mistakes and rank == 1 and step == 1):
             return
         text = network.batch(step, 4 * ranks if "batch" in mistakes else 8)
+        if "padded-rows" in mistakes:  # The loss counts the padding.
+            text = torch.nn.functional.pad(text, (1, ranks))
         first, last = (text if "whole-batch" in mistakes else text.chunk(ranks)[rank]).to(device).chunk(2)
         with model.no_sync():
             (network.loss(model, first) / 2).backward()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from noxship_core.wording import counted
+from noxship_parity.comparison.batches import alike, other_inputs, padded_input
 from noxship_parity.layouts import Layout
 from noxship_parity.worker.records import Activation, Report, Shard
 
@@ -58,14 +59,13 @@ def _weights(reports: Sequence[Report]) -> Cause | None:
 
 
 def _batch(reports: Sequence[Report], baseline: Report) -> Cause | None:
-    found = _summed(activation for report in reports for activation in report.inputs)
-    for name, expected in _summed(baseline.inputs).items():
-        if name in found and not _alike(found[name], expected):
-            return Cause(
-                f"the batch is not the baseline's: over all ranks, the model's `{name}` holds other values",
-                "Make the global batch the same in every layout: its size, its samples and its padding.",
-            )
-    return None
+    name = next(iter(other_inputs(reports, baseline)), None)
+    if name is None or padded_input(reports, baseline):
+        return None
+    return Cause(
+        f"the batch is not the baseline's: over all ranks, the model's `{name}` holds other values",
+        "Make the global batch the same in every layout: its size and its samples.",
+    )
 
 
 def _random(baseline: Report) -> Cause | None:
@@ -107,7 +107,7 @@ def _same_batch(layout: Layout, reports: Sequence[Report], baseline: Report) -> 
 
     def as_on_one_rank(activation: Activation) -> bool:
         expected = whole.get(activation.name)
-        return expected is not None and activation.count == expected.count and _alike(activation, expected)
+        return expected is not None and activation.count == expected.count and alike(activation, expected)
 
     if layout.sizes["dp"] > 1 and all(own and all(map(as_on_one_rank, own)) for own in seen):
         return Cause(
@@ -119,21 +119,3 @@ def _same_batch(layout: Layout, reports: Sequence[Report], baseline: Report) -> 
 
 def _elements(shards: Iterable[Shard]) -> int:
     return sum(math.prod(shard.size) for shard in shards)
-
-
-def _summed(activations: Iterable[Activation]) -> dict[str, Activation]:
-    sums: dict[str, Activation] = {}
-    for new in activations:
-        old = sums.get(new.name, Activation(new.name, 0, 0, 0))
-        sums[new.name] = Activation(
-            new.name, old.total + new.total, old.squares + new.squares, old.count + new.count
-        )
-    return {name: activation for name, activation in sums.items() if activation.count}
-
-
-def _alike(found: Activation, expected: Activation, tolerance: float = 1e-5) -> bool:
-    """In mean and mean square, which do not depend on how a tensor is split or replicated."""
-    squares = expected.squares / max(expected.count, 1)
-    return abs(found.squares / max(found.count, 1) - squares) <= tolerance * squares and abs(
-        found.total / max(found.count, 1) - expected.total / max(expected.count, 1)
-    ) <= tolerance * math.sqrt(squares)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from noxship_parity.comparison.batches import padded_input
 from noxship_parity.comparison.measurements import ratio
 from noxship_parity.worker.records import Activation, Report
 
@@ -15,8 +16,11 @@ def origin(reports: Sequence[Report], baseline: Report, wrong: Sequence[str], to
     errors = {each.name: _error(found[each.name], each) for each in baseline.outputs if each.name in found}
     if not errors:
         return None
+    forward = "The outputs agree."
+    if padded := padded_input(reports, baseline):
+        forward = f"`{padded}` has other padding than on one rank, which is the cause if the loss counts it."
     # A module may hand on a partial sum or padding. Only a difference that lasts to the end is a fault.
-    if not [*errors.values()][-1] <= tolerance:
+    elif not [*errors.values()][-1] <= tolerance:
         first = next(name for name, error in errors.items() if not error <= tolerance)
         return f"The first module whose output differs is {first}."
     order = {each.name: index for index, each in enumerate(baseline.outputs)}
@@ -24,7 +28,7 @@ def origin(reports: Sequence[Report], baseline: Report, wrong: Sequence[str], to
     if not modules:
         return None
     last = max(modules, key=order.__getitem__)
-    return f"The outputs agree. In the backward pass, the first module whose gradient differs is {last}."
+    return f"{forward} In the backward pass, the first module whose gradient differs is {last}."
 
 
 def _error(parts: Sequence[Activation], expected: Activation) -> float:
