@@ -194,3 +194,9 @@ def test_a_command_reaches_both_nodes(check, repo):
     command = 'command = ["sh", "-c", "srun printenv SLURMD_NODENAME > seen"]'
     assert check(f'{command}\nlauncher = "slurm"\nslurm.nodes = 2')[0].verdict == "passed"
     assert sorted(repo.read("seen").split()) == ["first", "second"]
+
+
+def test_the_shell_cannot_turn_off_a_scripts_assertions(repo, check, monkeypatch):
+    monkeypatch.setenv("PYTHONOPTIMIZE", "1")
+    repo.write({"e2e/test_a.py": f"assert False\n{NOTE}"})
+    assert check()[1] == ["b", "c"]

@@ -70,6 +70,13 @@ def test_a_folder_of_tests_named_like_the_package_does_not_hide_it(repo, guard):
     assert finding.warning
 
 
+def test_one_test_of_a_file_is_a_warning_unless_it_moved_or_its_code_went(found):
+    first, second = POOL.split("\n\ndef test_b")
+    assert found({FILE: first}) == [("deleted", True)]
+    assert found({FILE: first, "tests/test_other.py": f"def test_b{second}"}) == []
+    assert found({FILE: "def test_b(): ...", "lib/pool.py": ""}) == []
+
+
 def test_a_test_that_is_renamed_so_as_not_to_run(found):
     assert found({FILE: POOL.replace("test_grow", "_test_grow")}) == [("skip", False)]
 

@@ -10,6 +10,9 @@ from msgspec import Struct
 from noxship_core import startup
 from noxship_core.processes import inherited
 
+_NOT_FROM_THE_SHELL = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PYTHONOPTIMIZE")
+"""They would put other code in the environment's place, or turn off every `assert`."""
+
 
 class Upstream(Struct, frozen=True, kw_only=True):
     """What the step `patches-NAME` hands on: a wheel, or a tree to export and build."""
@@ -78,7 +81,7 @@ class Environment(Struct, frozen=True, kw_only=True):
 
     def environ(self, extra: Mapping[str, str] | None = None) -> dict[str, str]:
         """All the variables for a process in this environment."""
-        outer = {k: v for k, v in inherited().items() if k not in ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV")}
+        outer = {k: v for k, v in inherited().items() if k not in _NOT_FROM_THE_SHELL}
         path = os.pathsep.join([*self.path, outer.get("PATH", os.defpath)])
         return startup.activated({**outer, **self.variables, "PATH": path, **(extra or {})})
 

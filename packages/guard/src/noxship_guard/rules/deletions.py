@@ -1,4 +1,4 @@
-"""Test files that were deleted, emptied, or put where pytest does not look."""
+"""Tests and test files that were deleted, emptied, or put where pytest does not look."""
 
 import ast
 import posixpath
@@ -33,6 +33,21 @@ def deleted_tests(change: Change, ran: Runs, runs: Runs) -> Iterator[Weakening]:
             yield Weakening(
                 "deleted", name, "a test file was deleted", f"{len(tests)} tests", after, *place, sure
             )
+
+
+def dropped_tests(change: Change) -> Iterator[Weakening]:
+    """Tests that left a file while their code remains. Only a warning, since many are redundant."""
+    names = {scope.short_name for scope in change.new_scopes if not _existed(scope, change.old)}
+    removed = {s.short_name for s in change.old_scopes if not s.module.is_test and not change.successor(s)}
+    for path in filter(TEST_FILE.search, change.paths):
+        old, new = change.old.module(path), change.new.module(path)
+        if not old or not new or not 0 < len(_tests(new)) < len(_tests(old)):
+            continue
+        gone = (t for t in _tests(old) if not change.successor(t) and t.short_name not in names)
+        if lost := [t.name for t in gone if not any(w in removed or change.unsupported(w) for w in t.words)]:
+            counts = f"{len(_tests(old))} tests", f"no {', '.join(lost)}"
+            place = path, None, "", frozenset({path})
+            yield Weakening("deleted", posixpath.basename(path), "a test was deleted", *counts, *place, False)
 
 
 def disabled_tests(change: Change) -> Iterator[Weakening]:
