@@ -13,8 +13,9 @@ def step(rank):
     sizes = run.shape
     data = batch.whole_batch(sizes)
     reference = AutoModelForCausalLM.from_pretrained(sizes.checkpoint, dtype=torch.float32)
+    [model] = trainer.Trainer(run).model.chunks
     with torch.no_grad():
-        ours = trainer.Trainer(run).model.chunks[0](data["tokens"], data["positions"], None)
+        ours = model(data["tokens"], data["positions"], None)
         ours, theirs = ours.log_softmax(-1), reference(data["tokens"]).logits.log_softmax(-1)
     print(f"largest difference from transformers: {(ours - theirs).abs().max():.1e}")
     torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-3)
