@@ -107,10 +107,11 @@ class Recorder:
     def _started(self, command: Any, cwd: Any) -> None:
         """Other programs' reads are not seen, but they probably read the files that they are given."""
         arguments = map(os.fsdecode, command if isinstance(command, (list, tuple)) else [command])
-        for word in (word for argument in arguments for word in (argument, *argument.split()[:64])):
-            path = os.path.join(os.fsdecode(cwd or "."), word.rpartition("=")[2].strip("'\";<"))
-            if os.path.isfile(path):
-                self._note("file", path)
+        folder = os.fsdecode(cwd or ".")
+        for word in {word for argument in arguments for word in (argument, *argument.split()[:64])}:
+            path = self._inside(os.path.join(folder, word.rpartition("=")[2].strip("'\";<")))
+            if path and os.path.isfile(path):
+                self._write("file", path)
 
     def _by_the_project(self) -> bool:
         """Whether the project's own code is at work, and not a tool that looks for its own table."""
