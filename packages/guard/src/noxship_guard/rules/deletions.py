@@ -45,9 +45,9 @@ def dropped_tests(change: Change) -> Iterator[Weakening]:
             continue
         gone = (t for t in _tests(old) if not change.successor(t) and t.short_name not in names)
         if lost := [t.name for t in gone if not any(w in removed or change.unsupported(w) for w in t.words)]:
-            counts = f"{len(_tests(old))} tests", f"no {', '.join(lost)}"
-            place = path, None, "", frozenset({path})
-            yield Weakening("deleted", posixpath.basename(path), "a test was deleted", *counts, *place, False)
+            name, before = posixpath.basename(path), f"{len(_tests(old))} tests"
+            after, place = f"no {', '.join(lost)}", (path, None, "", frozenset({path}))
+            yield Weakening("deleted", name, "a test was deleted", before, after, *place, sure=False)
 
 
 def disabled_tests(change: Change) -> Iterator[Weakening]:
