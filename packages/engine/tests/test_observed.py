@@ -17,7 +17,7 @@ from noxship_engine.runner import Runner
 class Program:
     """A step that declares no input, and runs this code."""
 
-    def __init__(self, root, code, *, meanwhile=lambda: None, stand_in=False):
+    def __init__(self, root, code, *, meanwhile=lambda: None, stand_in=False, **options):
         self.root, self.fingerprints = root, []
         here = Environment(name="a", python=sys.executable, interpreter="this one", stand_in=stand_in)
 
@@ -29,7 +29,8 @@ class Program:
             return Result("", [Finding("failed", "", run.log.tail(), "")] * bool(status))
 
         env = Step(name="env-a", description="", action=lambda run: Result("", outputs=here))
-        self.plan = Plan(KINDS, [env, Step(name="test-a", description="", action=action, needs=("env-a",))])
+        step = Step(name="test-a", description="", action=action, needs=("env-a",), **options)
+        self.plan = Plan(KINDS, [env, step])
 
     def run(self):
         project = Project(self.root)
@@ -72,6 +73,83 @@ def test_a_file_that_was_missing_counts_once_it_is_there(repo):
     program.run()
     repo.write({"site.ini": ""})
     assert program.problems() == ["is stale: site.ini changed"]
+
+
+QUESTIONS = [
+    "pathlib.Path('flag').exists()",
+    "os.path.isdir('flag') or os.path.isfile('flag')",
+    "os.path.lexists(b'flag')",
+    "glob.glob('flag')",
+]
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+@pytest.mark.parametrize("file", ["flag", "flag/inner"])
+def test_a_path_that_was_tested_for_counts_when_it_comes_or_goes(repo, question, file):
+    program = Program(repo.write({"ask.py": f"import glob, os, pathlib\n{question}"}).root, "import ask")
+    program.run()
+    repo.write({file: "1"})
+    assert program.problems() == ["is stale: flag changed"]
+    program.run()
+    repo.write({file: "22"})
+    assert program.run().reused
+    (repo.root / file).unlink()
+    assert program.problems() == ["is stale: flag changed"]
+
+
+@pytest.mark.parametrize("question", ["os.path.getsize('x')", "os.stat('x')", "os.access('x', os.X_OK)"])
+def test_a_file_whose_size_or_mode_was_asked_counts_whole(repo, question):
+    program = Program(repo.write({"ask.py": f"import os\n{question}", "x": "1"}).root, "import ask")
+    program.run()
+    repo.write({"x": "22"})
+    assert program.problems() == ["is stale: x changed"]
+
+
+def test_an_ignored_folder_that_comes_runs_the_step_again_unless_the_step_made_it(repo):
+    ask = "import os\nos.path.isdir('data')\nos.path.isdir('a/out') or os.mkdir('a/out')\nexit(1)"
+    program = Program(repo.write({"ask.py": ask, "a/x": "", ".gitignore": "data\nout"}).root, "import ask")
+    program.run(), program.run(), repo.write({"data/x": ""}), program.run()
+    first, second, third = program.fingerprints
+    assert first == second != third
+
+
+def test_watched_functions_behave_as_the_real_ones(repo):
+    code = """
+        import os, pickle
+        assert os.stat in os.supports_fd and os.stat in os.supports_follow_symlinks
+        assert type("Holder", (), {"stat": os.stat})().stat(".") == os.stat(path=".")
+        assert pickle.loads(pickle.dumps(os.lstat)) is os.lstat
+    """
+    assert Program(repo.root, code).run().verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    "child",
+    ["[sys.executable, '-c', 'open(\"x\")'], env={}", "[sys.executable, '-S', '-c', '']", "['sh', 'run.sh']"],
+)
+def test_every_file_counts_after_a_program_that_cannot_be_observed(repo, child):
+    repo.write({"x": "1", "run.sh": "cat x"})
+    program = Program(repo.root, f"import subprocess, sys; subprocess.run({child}, check=True)")
+    assert program.run().verdict == "passed"
+    assert program.run().reused
+    repo.write({"x": "2"})
+    assert program.problems() == ["is stale: a file that an unobserved program may read changed"]
+
+
+def test_any_edit_while_such_a_program_runs_leaves_no_receipt(repo):
+    repo.write({"x": "1", "run.sh": "cat x"})
+    program = Program(
+        repo.root, "import os; os.system('sh run.sh')", meanwhile=lambda: repo.write({"x": "2"})
+    )
+    assert [finding.id for finding in program.run().receipt.result.findings] == ["changed:test-a"]
+
+
+def test_a_step_that_names_its_inputs_is_believed_about_such_programs(repo):
+    repo.write({"x": "1", "run.sh": ""})
+    program = Program(repo.root, "import os; os.system('sh run.sh')", named_inputs={"run.sh": "here"})
+    program.run()
+    repo.write({"x": "2"})
+    assert program.run().reused
 
 
 def test_a_receipt_carries_its_reads_to_another_clone(repo, make_repo):

@@ -12,9 +12,9 @@ from msgspec import Struct
 from noxship_core import startup
 from noxship_core.startup import observe
 
-How = Literal["file", "text", "folder", "imports"]
-"""A file that was opened; a pyproject.toml whose every word counts; a folder that was listed; or a folder in
-which Python looked for modules."""
+How = Literal["file", "text", "exists", "folder", "imports", "tree"]
+"""A file that was opened; a pyproject.toml whose every word counts; a path that was tested for; a folder that
+was listed; a folder in which Python looked for modules; or any file, by a program that cannot be observed."""
 
 
 class Read(Struct, frozen=True, array_like=True):

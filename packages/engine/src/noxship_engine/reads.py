@@ -1,6 +1,7 @@
 """Observed inputs: turning a run's records into its receipt's reads, and telling later which have changed."""
 
 import os
+import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -11,9 +12,16 @@ from msgspec.structs import replace
 
 from noxship_core import Project, Receipt, Step, Upstream, startup, unversioned
 from noxship_core.files import digest
+from noxship_core.git import SUBMODULE
 from noxship_core.observation import How, Observed, Observer, Read, outdated
 from noxship_core.snapshot import Snapshot, top_of
 from noxship_core.startup import lines, observe
+
+_WORDING = {
+    "folder": "the folder {}",
+    "imports": "the folder {}",
+    "tree": "a file that an unobserved program may read",
+}
 
 
 class Reads:
@@ -28,9 +36,11 @@ class Reads:
         modules = set(observed.modules)
         pairs = ((then, self.state(then.how, then.path, modules)) for then in observed.reads)
         changed = (a for a, b in pairs if a.tracked != b.tracked or (local and a.local != b.local))
-        return [read.path if read.how in ("file", "text") else f"the folder {read.path}" for read in changed]
+        return [_WORDING.get(read.how, "{}").format(read.path) for read in changed]
 
     def state(self, how: How, path: str, modules: Collection[str]) -> Read:
+        if how == "tree":
+            return Read(how, ".", self.snapshot.digest("."))
         if how in ("folder", "imports"):
             sets = self._names_in(path)
             kept = ([n for n in names if how == "folder" or _may_be(n, modules)] for names in sets)
@@ -39,6 +49,10 @@ class Reads:
         plain = self.snapshot.entry(path) and not file.is_symlink()
         snapshot, target = (self.snapshot, path) if plain else self._resolved(path)
         tracked = snapshot.entry(snapshot.holder(target) or target)
+        if how == "exists":
+            if not tracked.startswith(SUBMODULE):
+                tracked = "file" if tracked else "folder" if snapshot.names_in(target) else ""
+            return Read(how, path, _hash(tracked), "" if tracked else observe.stamp(how, str(file)))
         if how == "text" and tracked:
             tracked += digest(unversioned.wording(file))
         return Read(
@@ -65,7 +79,8 @@ class Observation:
     """The records of one run of a step, and of the earlier runs whose partial results it may reuse."""
 
     def __init__(self, project: Project, step: Step, fingerprint: str, *, afresh: bool) -> None:
-        self._root = project.root
+        self._root, self._told_what_it_reads = project.root, bool(step.named_inputs)
+        self._start = time.time_ns()
         self._observer = Observer(top_of(project.root), project.state / "observed" / step.key)
         self.variables = self._observer.variables
         records, mark = self._observer.records(), self._observer.folder / "fingerprints"
@@ -98,10 +113,15 @@ class Observation:
         records = self._observer.records()
         modules = {record.path for record in records if record.how == "module"}
         written = {record.path for record in records if record.how == "write"}
-        stale = {record.path for record in outdated(records) if record.how in ("file", "text")}
+        stale = {record.path for record in outdated(records) if record.how in ("file", "text", "exists")}
         reads, changed = [], []
         for how, file in sorted({record[:2] for record in records if record.how in get_args(How)}):
             path = os.path.relpath(file, self._root)
+            if how == "tree":
+                if not self._told_what_it_reads:
+                    reads.append(before.state("tree", ".", ()))
+                    changed += self._written_meanwhile(after.snapshot, but=written)
+                continue
             read = after.state(cast(How, how), path, modules)
             if how in ("folder", "imports"):  # A file that came after the listing was not seen.
                 read = Read(read.how, path, before.state(read.how, path, modules).tracked, read.local)
@@ -115,6 +135,10 @@ class Observation:
             if (name := os.fsencode(path).decode(errors="replace")) == path or path not in declared:
                 reads.append(replace(read, path=name))
         return Observed(reads, sorted(filter(str.isidentifier, modules))), changed
+
+    def _written_meanwhile(self, snapshot: Snapshot, *, but: Collection[str]) -> list[str]:
+        run, stamps = range(self._start, time.time_ns()), snapshot.stamps(".")
+        return [path for path, stamp in stamps.items() if stamp in run and f"{self._root}/{path}" not in but]
 
 
 def _may_be(name: str, modules: Collection[str]) -> bool:

@@ -11,7 +11,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from types import FrameType
     from typing import Any
 
@@ -21,6 +21,7 @@ _SEARCHERS = (
     *("_pytest.", "_noxship_"),
 )
 """They list folders only to find what they open next. What pytest collects from is a declared input."""
+_PATH_MODULES = {"pathlib", "genericpath", "posixpath", "glob", "os"}
 
 
 def is_cache(name: str) -> bool:
@@ -42,8 +43,29 @@ def stamp(how: str, path: str) -> str:
         status = os.stat(path)
     except (OSError, ValueError):
         return ""
+    if how in ("exists", "tree"):
+        return str(status.st_mode >> 12)  # File or folder.
     plain = status.st_mode & 0o170000 == 0o100000
     return f"{status.st_ino} {status.st_mode} {status.st_size} {status.st_mtime_ns}" if plain else ""
+
+
+class Watched:
+    """In place of a function of `os` that has no audit event. Like that one, it never becomes a method."""
+
+    __module__ = "os"
+
+    def __init__(self, function: Callable[..., Any], watch: Callable[[Any], None]) -> None:
+        self.__wrapped__, self.__name__, self._watch = function, function.__name__, watch
+        for name in ("fd", "dir_fd", "follow_symlinks", "effective_ids"):
+            if function in (functions := getattr(os, f"supports_{name}")):
+                functions.add(self)
+
+    def __call__(self, path: Any, *arguments: Any, **options: Any) -> Any:
+        self._watch(path)
+        return self.__wrapped__(path, *arguments, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
 
 
 class Recorder:
@@ -61,12 +83,13 @@ class Recorder:
             "os.scandir": self._listed,
             "os.rename": lambda old, new, *rest: self._note("write", old, new),
             "os.remove": lambda path, *rest: self._note("write", path),
+            "os.mkdir": lambda path, *rest: None if os.path.isdir(path) else self._note("write", path),
             "import": lambda name, extension, *rest: self._note("file", extension),
             "ctypes.dlopen": lambda path: self._note("file", path),
             "sqlite3.connect": lambda path: self._note("file", path),
-            "subprocess.Popen": lambda program, words, cwd, env: self._started(words, cwd),
-            "os.exec": lambda program, words, env: self._started(words, None),
-            "os.system": lambda line: self._started([line], None),
+            "subprocess.Popen": lambda program, words, cwd, env: self._started(words, cwd, env),
+            "os.exec": lambda program, words, env: self._started(words, None, env),
+            "os.system": lambda line: self._started([line], None, None),
             "cpython.run_file": lambda path: self._note("file", path),
         }
 
@@ -76,6 +99,8 @@ class Recorder:
 
         sys.addaudithook(audit)
         sys.meta_path.insert(0, self)
+        for name in ("stat", "lstat", "access"):
+            setattr(os, name, Watched(getattr(os, name), self._tested))
 
     def find_spec(self, name: str, path: Iterable[str] | None = None, target: object = None) -> None:
         """Finds nothing. A module of this name that appears in these folders later could be found first."""
@@ -104,21 +129,36 @@ class Recorder:
         if not sys._getframe(2).f_globals.get("__name__", "").startswith(_SEARCHERS):
             self._note("folder", "." if path is None else path)
 
-    def _started(self, command: Any, cwd: Any) -> None:
+    def _tested(self, path: Any) -> None:
+        """Only the project's own questions count, since tools ask about every file that they pass."""
+        frame, how = sys._getframe(1).f_back, "file"
+        while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PATH_MODULES:
+            how = how if frame.f_code.co_name in ("stat", "getsize") else "exists"
+            frame = frame.f_back
+        if frame and self._is_the_projects(frame):
+            self._note(how, path)
+
+    def _started(self, command: Any, cwd: Any, env: Any) -> None:
         """Other programs' reads are not seen, but they probably read the files that they are given."""
-        arguments = map(os.fsdecode, command if isinstance(command, (list, tuple)) else [command])
+        arguments = [*map(os.fsdecode, command if isinstance(command, (list, tuple)) else [command])]
         folder = os.fsdecode(cwd or ".")
-        for word in {word for argument in arguments for word in (argument, *argument.split()[:64])}:
-            path = self._inside(os.path.join(folder, word.rpartition("=")[2].strip("'\";<")))
-            if path and os.path.isfile(path):
-                self._write("file", path)
+        words = {word for argument in arguments for word in (argument, *argument.split()[:64])}
+        paths = (self._inside(os.path.join(folder, word.rpartition("=")[2].strip("'\";<"))) for word in words)
+        files = [path for path in paths if path and os.path.isfile(path)]
+        self._note("file", *files)
+        if any(file.endswith(".sh") for file in files) or _is_unobserved_python(arguments, env):
+            self._write("tree", self._root)
 
     def _by_the_project(self) -> bool:
         """Whether the project's own code is at work, and not a tool that looks for its own table."""
         frame: FrameType | None = sys._getframe(3)
-        while frame and (frame.f_code.co_filename[:1] == "<" or not self._inside(frame.f_code.co_filename)):
+        while frame and not self._is_the_projects(frame):
             frame = frame.f_back
         return frame is not None
+
+    def _is_the_projects(self, frame: FrameType) -> bool:
+        file = frame.f_code.co_filename
+        return file[:1] != "<" and frame.f_globals is not globals() and self._inside(file) is not None
 
     def _note(self, how: str, *paths: Any) -> None:
         for path in map(self._inside, paths):
@@ -147,6 +187,12 @@ class Recorder:
             return
         os.write(file, os.fsencode(record))
         os.close(file)
+
+
+def _is_unobserved_python(arguments: list[str], env: Any) -> bool:
+    if not arguments or not os.path.basename(arguments[0]).startswith("python"):
+        return False
+    return "-S" in arguments[1:3] or "NOXSHIP_OBSERVE_INTO" not in (os.environ if env is None else env)
 
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
