@@ -15,7 +15,8 @@ from noxship_guard.blame import blamer
 from noxship_guard.revisions import Past, Revision, WorkingTree, changed, runs
 from noxship_guard.rules.assertions import weaker_assertions
 from noxship_guard.rules.cases import dropped_rows
-from noxship_guard.rules.deletions import deleted_tests, disabled_tests, dropped_tests, ignored_tests
+from noxship_guard.rules.conftests import conftest_skips
+from noxship_guard.rules.deletions import deleted_tests, disabled_tests, dropped_tests
 from noxship_guard.rules.marks import deselected_tests
 from noxship_guard.rules.settings import PYPROJECT, Concerns, reduced_settings
 from noxship_guard.rules.skips import added_skips
@@ -80,7 +81,7 @@ def _findings(
 def compare(concerns: Concerns, old: Past, new: Revision, paths: Collection[str]) -> list[Weakening]:
     """What is weaker in these files, each change once, in the order of the code."""
     change = Change(old.code, new.code, paths if any(map(concerns, {*paths} - {PYPROJECT})) else ())
-    found = [*weaker_assertions(change), *dropped_rows(change), *added_skips(change), *ignored_tests(change)]
+    found = [*weaker_assertions(change), *dropped_rows(change), *added_skips(change), *conftest_skips(change)]
     found += deleted_tests(change, partial(runs, old), partial(runs, new))
     found += [*dropped_tests(change), *disabled_tests(change), *deselected_tests(change, partial(runs, new))]
     found = [weakening for weakening in found if any(map(concerns, weakening.sources))]

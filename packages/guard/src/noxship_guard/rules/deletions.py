@@ -3,12 +3,10 @@
 import ast
 import posixpath
 from collections.abc import Callable, Iterator
-from fnmatch import fnmatch
 
 from noxship_core.demands import Tests
 from noxship_guard.syntax.changes import Change, Weakening
 from noxship_guard.syntax.code import TEST_FILE, Code, Module, Scope
-from noxship_guard.syntax.nodes import words
 
 Runs = Callable[[str], list[Tests]]
 """The steps of the release that run a file."""
@@ -67,26 +65,6 @@ def disabled_tests(change: Change) -> Iterator[Weakening]:
                 new.label,
                 *place,
             )
-
-
-def ignored_tests(change: Change) -> Iterator[Weakening]:
-    """Old test files that a conftest.py has begun to list in `collect_ignore`."""
-    for path in (path for path in change.paths if posixpath.basename(path) == "conftest.py"):
-        for pattern in sorted(_ignored(change.new.module(path)) - _ignored(change.old.module(path))):
-            glob = posixpath.normpath(posixpath.join(path, "..", pattern))
-            files = filter(TEST_FILE.search, change.old.paths & change.new.paths)
-            if any(fnmatch(file, glob) or fnmatch(file, f"{glob}/*") for file in files):
-                after, place = f"collect_ignore has {pattern}", (path, None, "", frozenset({path}))
-                yield Weakening(
-                    "skip", "conftest.py", "a skip or xfail was added", "no such skip", after, *place
-                )
-
-
-def _ignored(module: Module | None) -> set[str]:
-    simple = (s for s in (module.top.statements if module else ()) if not hasattr(s, "body"))
-    listing = (s for s in simple if {"collect_ignore", "collect_ignore_glob"}.intersection(words(s)))
-    parts = (part for statement in listing for part in ast.walk(statement))
-    return {part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)}
 
 
 def _tests(module: Module) -> list[Scope]:
