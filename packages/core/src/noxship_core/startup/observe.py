@@ -72,6 +72,7 @@ class Recorder:
     def __init__(self, root: str, folder: str) -> None:
         self._root, self._folder = os.path.join(root, ""), folder
         self._seen: set[tuple[str, str]] = set()
+        self._known: dict[str, str | None] = {}
         # An environment inside the repository is no part of it. Its own receipt answers for it.
         prefixes = (os.path.join(prefix, "") for prefix in (sys.prefix, sys.base_prefix))
         self._elsewhere = (folder, *(prefix for prefix in prefixes if not self._root.startswith(prefix)))
@@ -131,6 +132,8 @@ class Recorder:
 
     def _tested(self, path: Any) -> None:
         """Only the project's own questions count, since tools ask about every file that they pass."""
+        if not self._inside(path):
+            return
         frame, how = sys._getframe(1).f_back, "file"
         while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PATH_MODULES:
             how = how if frame.f_code.co_name in ("stat", "getsize") else "exists"
@@ -172,9 +175,12 @@ class Recorder:
             path = path if path[:1] == "/" and "/.." not in path else os.path.abspath(path)
         except (TypeError, OSError):  # A descriptor, or the current folder is gone.
             return None
-        if not f"{path}/".startswith(self._root) or path.startswith(self._elsewhere) or "\0" in path:
+        if not f"{path}/".startswith(self._root) or path.startswith(self._elsewhere):
             return None
-        return None if any(map(is_cache, path[len(self._root) :].split("/"))) else os.path.normpath(path)
+        if path not in self._known:
+            counts = "\0" not in path and not any(map(is_cache, path[len(self._root) :].split("/")))
+            self._known[path] = os.path.normpath(path) if counts else None
+        return self._known[path]
 
     def _write(self, how: str, path: str) -> None:
         if (how, path) in self._seen or "NOXSHIP_OBSERVE_PAUSED" in os.environ:
