@@ -80,8 +80,10 @@ def test_a_cuda_extension_compiles_in_this_repositorys_environment(make_repo):
 
 def test_a_changed_torch_rebuilds_an_extension_and_an_unchanged_one_does_not(make_repo):
     repo = extension(make_repo("cpu"), "CppExtension", [])
+    # torch 2.13 caps setuptools. The lock would keep that version, and the third build would see another.
+    tools = ["python=3.12", "setuptools=81", "gxx_linux-64"]
     for minor, compiles in ((10, True), (13, True), (10, False)):
-        declare(repo, {"conda": ["python=3.12", f"pytorch 2.{minor}.* cpu_generic*", "gxx_linux-64"]})
+        declare(repo, {"conda": [*tools, f"pytorch 2.{minor}.* cpu_generic*"]})
         said = repo.nox(*BUILT_AGAINST)
         assert f"minor {minor}" in said
         assert ("building tiny from source" in said) == compiles
