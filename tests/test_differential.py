@@ -35,7 +35,7 @@ TESTS = """
         assert not any("bad" in name for name in os.listdir("cases"))
         assert importlib.util.find_spec("intruder") is None
         subprocess.run([sys.executable, "tools/child.py"], check=True)
-        subprocess.run(["tools/script.sh"], check=True)
+        subprocess.run(["test", "-x", "tools/program"], check=True)
 """
 
 
@@ -51,7 +51,7 @@ def link(repo, word, number):
 
 
 def mode(repo, word, number):
-    (repo.root / "tools/script.sh").chmod(0o644 if word == "bad" else 0o755)
+    (repo.root / "tools/program").chmod(0o644 if word == "bad" else 0o755)
 
 
 def rename(repo, word, number):
@@ -119,7 +119,7 @@ def workspace(repo, make_repo):
         "packages/acme/tests/test_acme.py": TESTS,
         "packages/base/tests/test_base.py": None,
         "packages/other/tests/test_other.py": None,
-        "tools/script.sh": "#!/bin/sh\n",
+        "tools/program": "#!/bin/sh\n",
         "data/bad.txt": "bad",
         "cases/first": "",
     })  # fmt: skip

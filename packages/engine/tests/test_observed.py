@@ -125,10 +125,16 @@ def test_watched_functions_behave_as_the_real_ones(repo):
 
 @pytest.mark.parametrize(
     "child",
-    ["[sys.executable, '-c', 'open(\"x\")'], env={}", "[sys.executable, '-S', '-c', '']", "['sh', 'run.sh']"],
+    [
+        "[sys.executable, '-c', 'open(\"x\")'], env={}",
+        "[sys.executable, '-S', '-c', '']",
+        "['sh', 'run.sh']",
+        "['./run']",
+    ],
 )
 def test_every_file_counts_after_a_program_that_cannot_be_observed(repo, child):
-    repo.write({"x": "1", "run.sh": "cat x"})
+    repo.write({"x": "1", "run.sh": "cat x", "run": "#!/bin/sh\ncat x"})
+    (repo.root / "run").chmod(0o755)
     program = Program(repo.root, f"import subprocess, sys; subprocess.run({child}, check=True)")
     assert program.run().verdict == "passed"
     assert program.run().reused

@@ -149,7 +149,11 @@ class Recorder:
         paths = (self._inside(os.path.join(folder, word.rpartition("=")[2].strip("'\";<"))) for word in words)
         files = [path for path in paths if path and os.path.isfile(path)]
         self._note("file", *files)
-        if any(file.endswith(".sh") for file in files) or _is_unobserved_python(arguments, env):
+        program = arguments[0] if arguments else ""
+        ours = (
+            "/" in program and not program.endswith(".py") and os.path.abspath(os.path.join(folder, program))
+        )
+        if any(f == ours or f.endswith(".sh") for f in files) or _is_unobserved_python(arguments, env):
             self._write("tree", self._root)
 
     def _by_the_project(self) -> bool:
