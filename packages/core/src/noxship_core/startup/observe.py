@@ -11,7 +11,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Container, Iterable
     from types import FrameType
     from typing import Any
 
@@ -149,11 +149,7 @@ class Recorder:
         paths = (self._inside(os.path.join(folder, word.rpartition("=")[2].strip("'\";<"))) for word in words)
         files = [path for path in paths if path and os.path.isfile(path)]
         self._note("file", *files)
-        program = arguments[0] if arguments else ""
-        ours = (
-            "/" in program and not program.endswith(".py") and os.path.abspath(os.path.join(folder, program))
-        )
-        if any(f == ours or f.endswith(".sh") for f in files) or _is_unobserved_python(arguments, env):
+        if arguments and _cannot_be_observed(arguments, folder, files, os.environ if env is None else env):
             self._write("tree", self._root)
 
     def _by_the_project(self) -> bool:
@@ -199,10 +195,14 @@ class Recorder:
         os.close(file)
 
 
-def _is_unobserved_python(arguments: list[str], env: Any) -> bool:
-    if not arguments or not os.path.basename(arguments[0]).startswith("python"):
-        return False
-    return "-S" in arguments[1:3] or "NOXSHIP_OBSERVE_INTO" not in (os.environ if env is None else env)
+def _cannot_be_observed(arguments: list[str], folder: str, files: list[str], env: Container[str]) -> bool:
+    """Whether a command may read any file unseen. `files` are those of the repository that it names."""
+    program = arguments[0]
+    is_the_repositorys = "/" in program and os.path.abspath(os.path.join(folder, program)) in files
+    if (is_the_repositorys and not program.endswith(".py")) or any(file.endswith(".sh") for file in files):
+        return True
+    is_python = os.path.basename(program).startswith("python")
+    return is_python and ("-S" in arguments[1:3] or "NOXSHIP_OBSERVE_INTO" not in env)
 
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
 
+from noxship_guard.rules.skips import COLLECTION_HOOKS
 from noxship_guard.syntax.changes import Change, Weakening
 from noxship_guard.syntax.code import TEST_FILE, Module, Scope
 from noxship_guard.syntax.nodes import callee, expressions, words
 
-_HOOKS = ("pytest_collection_modifyitems", "pytest_ignore_collect", "pytest_runtest_setup")
+_HOOKS = (*COLLECTION_HOOKS, "pytest_runtest_setup")
 _SKIPS = {"skip", "skipif", "xfail", "importorskip"}
 
 
@@ -70,9 +71,9 @@ def _skips(statement: ast.stmt, hook: Scope) -> bool:
 
 def _may_be_for_new_tests(hook: Scope, change: Change) -> bool:
     """Whether the hook names a mark that, in the changed files, only new tests have."""
-    old = {new for _, new in change.pairs()}
+    existed = {new for _, new in change.pairs()}
     marks = (
-        (scope in old, word)
+        (scope in existed, word)
         for scope in change.new_scopes
         for mark in (*scope.decorators, *scope.assigned.get("pytestmark", ()))
         for word in re.findall(r"\bmark\.(\w+)", ast.unparse(mark))

@@ -15,7 +15,7 @@ _CONDITIONAL = ("skipif", "skipIf", "skipUnless", "xfail")
 _MARKS = (*_CONDITIONAL, "skip", "expectedFailure")
 _CALLS = ("pytest.skip", "pytest.xfail", "pytest.importorskip", "self.skipTest")
 _SKIPPING = {"skip", "skipTest", "xfail", "add_marker", "collect_ignore", "collect_ignore_glob"}
-_COLLECTION_HOOKS = ("pytest_collection_modifyitems", "pytest_ignore_collect")
+COLLECTION_HOOKS = ("pytest_collection_modifyitems", "pytest_ignore_collect")
 _GATE = re.compile(r"(requires?|needs|skip)_")
 
 
@@ -53,7 +53,7 @@ def conditions_in(module: Module) -> Iterator[tuple[ast.expr, Scope, bool]]:
         for branch in (statement for statement in scope.statements if isinstance(statement, ast.If)):
             if any(_SKIPPING.intersection(words(statement)) for statement in branch.body):
                 yield branch.test, scope, True
-            elif scope.short_name in _COLLECTION_HOOKS:  # `if wanted: return` comes before the skipping.
+            elif scope.short_name in COLLECTION_HOOKS:  # `if wanted: return` comes before the skipping.
                 yield (
                     branch.test,
                     scope,
