@@ -32,8 +32,9 @@ NOTE = """
         time.sleep(0.05)
 """
 # The real server, which ends its process when the second upload begins, if the file `die` exists.
+# Like a proxy, it reads a request whole before it answers. Otherwise a refusal races the upload.
 SERVER = """
-import os, sys, pypiserver
+import io, os, sys, pypiserver
 from wsgiref.simple_server import make_server
 folder, port = sys.argv[1:]
 app = pypiserver.app(roots=[f"{folder}/files"], disable_fallback=True,
@@ -43,6 +44,7 @@ def dying(environ, start):
     is_second = environ["REQUEST_METHOD"] == "POST" and os.listdir(f"{folder}/files")
     if is_second and os.path.exists(f"{folder}/die"):
         os._exit(1)
+    environ["wsgi.input"] = io.BytesIO(environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"] or 0)))
     return app(environ, start)
 make_server("127.0.0.1", int(port), dying).serve_forever()
 """
@@ -190,7 +192,7 @@ def test_each_failure_is_named_and_leaves_the_rest_to_do(app, server, tmp_path, 
         file.unlink()
 
     (server.folder / "die").touch()
-    fails("the upload failed")
+    fails("(?s)the upload failed: the index hung up.*UV_PUBLISH_TOKEN")
     assert (server.process.wait(), len(server.holds())) == (1, 1)
     (server.folder / "die").unlink()
     server.start()

@@ -11,6 +11,7 @@ from noxship_core.workspace import setting
 from noxship_release.publish.config import Target
 
 _DESTINATION = ("UV_PUBLISH_URL", "UV_PUBLISH_CHECK_URL", "UV_PUBLISH_INDEX")
+_LOGIN = "UV_PUBLISH_TOKEN, or UV_PUBLISH_USERNAME and UV_PUBLISH_PASSWORD"
 _LISTING = re.compile(r"\+?simple/?$")
 
 
@@ -70,9 +71,12 @@ def _explain(said: str) -> tuple[str, str]:
         fix = "Remove that file from the index if it is a broken upload. If not, release another version."
         return "the index has a file of that name with other bytes", fix
     if re.search(r"code 40[13]\b|Missing credentials|\b40[13] (Unauthorized|Forbidden)", said):
-        fix = "Set UV_PUBLISH_TOKEN, or UV_PUBLISH_USERNAME and UV_PUBLISH_PASSWORD."
-        return "the index refused the credentials", fix
+        return "the index refused the credentials", f"Set {_LOGIN}."
     if re.search(r"code 409\b|already exists(?!, skipping)|[Hh]ash is missing", said):
         fix = "Set `check-url` to the index's list of files, which must give their hashes."
         return "the index has a file of that name, and its hash cannot be compared", fix
+    if re.search(r"Broken pipe|Connection reset|connection closed|SendRequest", said):
+        # A server may refuse a file before it has read it, and its answer is then lost.
+        fix = f"Check {_LOGIN}, and the index's size limit. The same command then uploads what is left."
+        return "the upload failed: the index hung up, as some do to refuse a login or a large file", fix
     return "the upload failed", "Fix what uv reports. The same command then uploads what is left."
