@@ -29,6 +29,9 @@ class Env(Table):
         ("[tool.noxship.env]\na = 3", "env.a: expected `table`, got `int`"),
         ("[tool.noxship.env.'../a']", "`../a` is not a name"),
         ("[tool.noxship.env", "not valid TOML"),
+        ("[tool.noxship.env.a]\ncpu-env =\n", "Fix the syntax."),
+        ("[tool.noxship.env.a]\ncpu-env\u00a0= 'x'", "The character there is NO-BREAK SPACE."),
+        ("[tool.noxship.env.a]\ncpu-env = \u201cx\u201d", "is LEFT DOUBLE QUOTATION MARK."),
     ],
 )
 def test_a_mistake_is_named_with_its_place(repo, toml, said):

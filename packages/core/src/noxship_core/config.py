@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,13 +21,23 @@ class Table(msgspec.Struct, forbid_unknown_fields=True, rename="kebab"):
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The parsed file. The result is shared between callers: do not change it."""
+    return _parse(read_text(path), path)
+
+
+def parse_toml(text: str, place: str | Path) -> dict[str, Any]:
     try:
-        return _parse(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UserError(path, f"not valid TOML: {error}", "Fix the syntax.") from None
+        fix = "Fix the syntax."
+        if at := re.search(r"line (\d+), column (\d+)\)$", str(error)):
+            # Pasted text brings characters that an editor shows as a space or a quote.
+            found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1]
+            if not found.isascii():
+                fix = f"The character there is {unicodedata.name(found, ascii(found))}. Retype it in ASCII."
+        raise UserError(place, f"not valid TOML: {error}", fix) from None
 
 
-_parse = cache(tomllib.loads)
+_parse = cache(parse_toml)
 
 
 def decode(value: object, kind: type[T], place: str) -> T:

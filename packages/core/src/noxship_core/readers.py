@@ -1,14 +1,12 @@
 """A project's files, on disk or as a commit has them. Paths start from the project's root."""
 
 import os
-import tomllib
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from noxship_core.config import read_toml
-from noxship_core.errors import UserError
+from noxship_core.config import parse_toml, read_toml
 from noxship_core.files import matches, read_text
 from noxship_core.git import EXECUTABLE, FILE, Blob, Git
 from noxship_core.globs import glob_regex, within
@@ -75,10 +73,7 @@ class Commit:
     def toml(self, path: str) -> dict[str, Any]:
         if path not in self._contents:  # A workspace has one for each member.
             self.load(other for other in self.blobs if other.endswith("pyproject.toml"))
-        try:
-            return tomllib.loads(self.text(path))
-        except tomllib.TOMLDecodeError as error:
-            raise UserError(f"{self.commit}:{path}", f"not valid TOML: {error}", "Fix the syntax.") from None
+        return parse_toml(self.text(path), f"{self.commit}:{path}")
 
     def matches(self, pattern: str) -> list[str]:
         if (pattern := os.path.normpath(pattern)) == ".":
